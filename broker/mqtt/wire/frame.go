@@ -1,0 +1,107 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+	"fmt"
+)
+
+// Frame is one packet, not yet decoded.
+type Frame struct {
+	Header byte // the type and its flags
+	Body   []byte
+}
+
+// Type returns the packet type.
+func (f Frame) Type() byte { return f.Header >> 4 }
+
+// varint reads a Variable Byte Integer. It returns n == 0 if b ends too soon,
+// and n < 0 if the integer is too long or not in its shortest form.
+func varint(b []byte) (value, n int) {
+	for i, c := range b {
+		value |= int(c&0x7F) << (7 * i)
+		switch {
+		case c == 0 && i > 0, c >= 0x80 && i == 3: // [MQTT-1.5.5-1]
+			return 0, -1
+		case c < 0x80:
+			return value, i + 1
+		}
+	}
+	return 0, 0
+}
+
+func varintSize(value int) int {
+	size := 1
+	for ; value >= 0x80; value >>= 7 {
+		size++
+	}
+	return size
+}
+
+func appendVarint(dst []byte, value int) []byte { return binary.AppendUvarint(dst, uint64(value)) }
+
+// Next splits the first packet off bytes that Assembler.Feed returned.
+func Next(whole []byte) (f Frame, rest []byte) {
+	length, n := varint(whole[1:])
+	end := 1 + n + length
+	return Frame{whole[0], whole[1+n : end : end]}, whole[end:]
+}
+
+// Assembler turns a byte stream into whole packets. Its memory follows the
+// bytes that have arrived, never the length that a packet claims.
+type Assembler struct {
+	// Limit is the largest packet to accept, header included.
+	Limit int
+
+	partial []byte
+	need    int // the size of the partial packet, once known
+}
+
+// Feed takes the next bytes of the stream, and returns the packets that they
+// complete, in new memory that is the caller's to keep, and how many of those
+// are PUBLISH. The packets before a bad header are returned with its error.
+func (a *Assembler) Feed(data []byte) (whole []byte, publishes int, err error) {
+	have := len(a.partial) + len(data)
+	switch {
+	case have <= cap(a.partial):
+		whole = append(a.partial, data...)
+	case have < a.need:
+		whole = append(append(make([]byte, 0, min(2*have, a.need)), a.partial...), data...)
+	default:
+		whole = bytes.Join([][]byte{a.partial, data}, nil)
+	}
+	if have < a.need {
+		a.partial = whole
+		return nil, 0, nil
+	}
+	end := 0
+	for a.need = 0; end < len(whole); {
+		length, n := varint(whole[end+1:])
+		size := 1 + n + length
+		if n < 0 {
+			err = malformed("the packet's length is badly encoded")
+		} else if size > a.Limit {
+			err = &Error{PacketTooLarge, fmt.Sprintf("a packet of %d bytes is over the limit of %d", size, a.Limit)}
+		}
+		if n == 0 || err != nil {
+			break
+		}
+		if size > len(whole)-end {
+			a.need = size
+			break
+		}
+		if whole[end]>>4 == Publish {
+			publishes++
+		}
+		end += size
+	}
+	switch {
+	case end == len(whole):
+		a.partial = nil
+	case end == 0:
+		a.partial = whole
+	default:
+		a.partial = bytes.Clone(whole[end:])
+	}
+	return whole[:end], publishes, err
+}
