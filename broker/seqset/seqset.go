@@ -57,6 +57,15 @@ func (s *Set) Count(from, to uint64) uint64 {
 	return n
 }
 
+// Within returns a copy of the part of the set that lies in [from, to).
+func (s *Set) Within(from, to uint64) Set {
+	var part Set
+	for i := s.after(from); i < len(s.ranges) && s.ranges[i].From < to; i++ {
+		part.Add(max(from, s.ranges[i].From), min(to, s.ranges[i].To))
+	}
+	return part
+}
+
 // Add puts the numbers in [from, to) into the set.
 func (s *Set) Add(from, to uint64) {
 	if from >= to {

@@ -117,3 +117,8 @@ func (h *Hello) takeWill(rest []byte) (_ []byte, err error) {
 	}
 	return rest, nil
 }
+
+// VersionName returns a protocol level as people call it.
+func VersionName(v Version) string {
+	return map[Version]string{V31: "MQTT 3.1", V311: "MQTT 3.1.1", V5: "MQTT 5"}[v]
+}

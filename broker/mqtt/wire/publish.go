@@ -18,11 +18,10 @@ type Message struct {
 	// correlation data and user properties.
 	Props           []byte
 	SubscriptionIDs []uint32
-	Expiry          uint32 // seconds, if HasExpiry
+	Expiry          uint32 // in seconds; 0 is never, as in Mosquitto
 	ID              uint16
 	Alias           uint16
 	QoS             byte
-	HasExpiry       bool
 	Retain, Dup     bool
 }
 
@@ -84,7 +83,7 @@ func (m *Message) takeProperties(block, kept []byte, will bool) (delay uint32, e
 			id == packets.PropResponseTopic, id == packets.PropCorrelationData:
 			kept = append(kept, property...)
 		case id == packets.PropMessageExpiryInterval:
-			m.Expiry, m.HasExpiry = binary.BigEndian.Uint32(value), true
+			m.Expiry = binary.BigEndian.Uint32(value)
 		case id == packets.PropTopicAlias && !will:
 			m.Alias = binary.BigEndian.Uint16(value)
 		case id == packets.PropSubscriptionIdentifier && !will:
@@ -109,7 +108,7 @@ func (m *Message) lengths(v Version) (remaining, props int) {
 		return remaining, 0
 	}
 	props = len(m.Props)
-	if m.HasExpiry {
+	if m.Expiry != 0 {
 		props += 5
 	}
 	if m.Alias != 0 {
@@ -150,7 +149,7 @@ func (m *Message) AppendHeader(dst []byte, v Version) []byte {
 		return dst
 	}
 	dst = appendVarint(dst, props)
-	if m.HasExpiry {
+	if m.Expiry != 0 {
 		dst = binary.BigEndian.AppendUint32(append(dst, packets.PropMessageExpiryInterval), m.Expiry)
 	}
 	if m.Alias != 0 {

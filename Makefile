@@ -1,0 +1,43 @@
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
+LINT_VERSION := v2.15.0
+LINT := bin/golangci-lint-$(LINT_VERSION)
+
+.PHONY: build run test test-386 test-interop lint demo bench clean
+
+build:
+	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X weir.version=$(VERSION)' -o bin/weir ./cmd/weir
+
+run: build
+	bin/weir serve $(ARGS)
+
+# Add FLAGS=-race for the race detector.
+test:
+	go test $(FLAGS) ./...
+
+# Badger has faults that only a native 32-bit process shows.
+test-386:
+	GOARCH=386 go test ./storage/... ./broker
+
+test-interop:
+	test/install-peers
+	go test -count=1 -tags interop ./test/interop/...
+
+lint: $(LINT)
+	go vet -tags interop ./...
+	GOARCH=arm go vet ./...
+	$(LINT) run
+
+$(LINT):
+	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	mv bin/golangci-lint $@
+
+demo: build
+	go run ./test/demo -weir bin/weir
+
+# For more peers: make bench ARGS='-peer flashmq=/path/to/flashmq'
+bench: build
+	test/install-peers
+	go run ./test/bench -weir bin/weir $(ARGS)
+
+clean:
+	rm -rf bin

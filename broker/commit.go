@@ -1,0 +1,241 @@
+package broker
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"sync"
+	"time"
+
+	"weir/broker/seqset"
+)
+
+const (
+	// lazyDelay is the longest that a change which nobody waits for, such as a
+	// consumer's acknowledgement, waits for a commit to ride on.
+	lazyDelay  = time.Second
+	retryDelay = 500 * time.Millisecond
+	never      = time.Duration(math.MaxInt64)
+)
+
+// journal is what has changed since the last commit was gathered.
+type journal struct {
+	dirty       []*Queue
+	records     map[string][]byte
+	recordBytes int64
+	waiting     []*Receipt
+	gated       []*Queue
+	lazyDue     time.Duration
+
+	writing   map[string][]byte // the records of the commit under way
+	unwritten int64             // memory of the receipts that are not done
+	armed     time.Duration     // when the committer will look by itself
+	syncTime  time.Duration     // a moving average
+	failure   error
+	stopped   bool
+	eased     sync.Cond // publishers in Pace wait here
+}
+
+func (j *journal) init(mu *sync.Mutex) {
+	j.records = map[string][]byte{}
+	j.lazyDue, j.eased.L = never, mu
+}
+
+func (b *Broker) unwrittenLimit() int64 { return b.budget / 4 }
+func (b *Broker) backlogged() bool      { return b.unwritten > b.unwrittenLimit() }
+
+func (tx *Tx) markDirty(q *Queue) {
+	if !q.dirty {
+		q.dirty = true
+		tx.b.dirty = append(tx.b.dirty, q)
+	}
+}
+
+func (tx *Tx) commitWithin(delay time.Duration) {
+	if b, due := tx.b, tx.elapsed+delay; due < b.lazyDue {
+		b.lazyDue = due
+		b.wakeCommitter(due)
+	}
+}
+
+func (b *Broker) wakeCommitter(due time.Duration) {
+	if due < b.armed {
+		b.armed = due
+		b.commitKick.Wake()
+	}
+}
+
+// nextDue returns when the next commit is needed.
+func (b *Broker) nextDue() time.Duration {
+	b.waiting = slices.DeleteFunc(b.waiting, (*Receipt).Done)
+	due := b.lazyDue
+	for _, r := range b.waiting {
+		due = min(due, r.due)
+	}
+	return due
+}
+
+// flight is a commit under way.
+type flight struct {
+	Commit
+	queues   []*Queue
+	receipts []*Receipt
+}
+
+// runCommitter writes one commit at a time. Whatever arrives during one forms the next.
+func (b *Broker) runCommitter() {
+	var f flight
+	timer := time.NewTimer(never)
+	defer timer.Stop()
+	for closing := false; ; {
+		tx := b.Begin(nil)
+		due := b.nextDue()
+		if wait := due - tx.elapsed; wait > 0 && !closing {
+			b.armed = due
+			tx.End()
+			timer.Reset(wait)
+			select {
+			case <-timer.C:
+			case <-b.commitKick:
+			case <-b.closing:
+				closing = true
+			}
+			continue
+		}
+		b.armed = 0
+		tx.gather(&f)
+		tx.End()
+		if b.closeErr = b.write(&f); b.closeErr != nil || closing {
+			break
+		}
+		select {
+		case <-b.closing:
+			closing = true
+		default:
+		}
+	}
+	tx := b.Begin(nil)
+	b.stopped = true
+	b.eased.Broadcast()
+	tx.End()
+}
+
+// gather moves the journal into f.
+func (tx *Tx) gather(f *flight) {
+	b := tx.b
+	f.Time = tx.now
+	for _, q := range b.dirty {
+		q.dirty = false
+		change := Change{
+			QueueInfo: QueueInfo{q.id, q.name, q.opts.Durable, q.bytes},
+			Deleted:   q.deleted, Removed: q.removed.Ranges(),
+		}
+		q.removed = seqset.Set{}
+		if q.storing() {
+			base := q.base()
+			for seq := max(q.staged, base); seq < q.next; seq++ {
+				if s := q.tail.At(int(seq - base)); s.msg != nil {
+					f.Add(&change, Entry{s.msg, s.grant, seq})
+				}
+			}
+		}
+		if len(change.Added) > 0 {
+			q.staged = q.next
+		}
+		isNew := q.opts.Durable && !q.deleted && !q.savedDurable
+		if isNew || len(change.Added) > 0 || q.inStore && (q.deleted || len(change.Removed) > 0) {
+			q.inStore, q.savedDurable = true, q.opts.Durable
+			f.Queues, f.queues = append(f.Queues, change), append(f.queues, q)
+		}
+	}
+	b.dirty = reset(b.dirty)
+	for key, value := range b.records {
+		f.Records = append(f.Records, Record{key, value})
+	}
+	if len(b.records) > 0 {
+		b.records, b.writing, b.recordBytes = map[string][]byte{}, b.records, 0
+	}
+	f.receipts, b.waiting, b.lazyDue = b.waiting, f.receipts, never
+}
+
+// write commits f, trying again until it succeeds or the broker closes.
+func (b *Broker) write(f *flight) error {
+	var took time.Duration
+	for len(f.Queues) > 0 || len(f.Records) > 0 {
+		start := time.Now()
+		err := b.store.Commit(&f.Commit)
+		if took = time.Since(start); err == nil {
+			break
+		}
+		b.fail(f, err)
+		select {
+		case <-time.After(retryDelay):
+		case <-b.closing:
+			return fmt.Errorf("writing the last messages: %w", err)
+		}
+	}
+	tx := b.Begin(nil)
+	recovered := b.failure != nil
+	if took > 0 {
+		b.syncTime += (took - b.syncTime) / 8
+	}
+	tx.land(f)
+	tx.End()
+	if recovered {
+		b.log.Info("the store is writing again")
+	}
+	return nil
+}
+
+func (b *Broker) fail(f *flight, err error) {
+	tx := b.Begin(nil)
+	first := b.failure == nil
+	b.failure = err
+	for _, r := range slices.Concat(f.receipts, b.waiting) {
+		if r.optional {
+			tx.finish(r)
+		}
+	}
+	b.eased.Broadcast()
+	tx.End()
+	if first {
+		b.log.Error("the store cannot write: refusing messages that need the disk", "error", err)
+	}
+}
+
+// land acts on a commit that is on disk, and empties f.
+func (tx *Tx) land(f *flight) {
+	b := tx.b
+	b.failure, b.writing = nil, nil
+	for _, r := range f.receipts {
+		tx.finish(r)
+	}
+	for _, q := range f.queues {
+		from := max(q.written, q.base())
+		q.written = q.staged
+		if s := q.inTail(from); s != nil && from < q.written && tx.elapsed-s.msg.receipt.began > 2*b.syncTime {
+			q.prompt = false
+		}
+		if len(q.consumers) == 0 || q.tailBytes > b.queueBudget() {
+			tx.evictWritten(q)
+		}
+		for seq := max(from, q.base()); seq < min(q.written, q.sent); seq++ {
+			if !q.ready.Contains(seq) {
+				tx.evict(q, seq)
+			}
+		}
+	}
+	for _, q := range b.gated {
+		q.gated = false
+		tx.touch(q)
+	}
+	b.gated = reset(b.gated)
+	f.Messages, f.Queues, f.Records = reset(f.Messages), reset(f.Queues), reset(f.Records)
+	f.queues, f.receipts = reset(f.queues), reset(f.receipts)
+}
+
+// reset empties a slice for reuse, and lets go of what it pointed to.
+func reset[T any](s []T) []T {
+	clear(s)
+	return s[:0]
+}

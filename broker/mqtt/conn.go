@@ -1,0 +1,156 @@
+package mqtt
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"os"
+	"sync/atomic"
+	"time"
+
+	"weir/broker"
+	"weir/broker/mqtt/wire"
+	"weir/broker/transport"
+)
+
+// linger is how long a connection that has ended may take over its last words.
+const linger = time.Second
+
+// errEnded stops the reader of a connection that has lost its session.
+var errEnded = errors.New("the connection has ended")
+
+// conn is a client's connection.
+type conn struct {
+	srv    *Server
+	link   *transport.Conn
+	access Access
+
+	// Set by CONNECT.
+	session     *session
+	version     wire.Version
+	fromBridge  bool // a 3.x bridge, whose subscriptions get version 5's options
+	explain     bool // it takes reason strings
+	keepAlive   time.Duration
+	window      int // of unacknowledged deliveries
+	maxPacket   int // that it takes; 0 is no limit
+	maxOutAlias int
+	since       time.Time
+
+	// The reader's.
+	in        wire.Assembler
+	whole     []byte
+	publishes int
+	readErr   error
+	inAliases map[uint16]string
+	publisher broker.Publisher
+
+	// The writer's.
+	writing    atomic.Int32
+	outAliases map[string]uint16
+
+	// Guarded by session.mu.
+	consumer *broker.Consumer
+	replies
+	shared     map[uint16]sharedDelivery
+	nextShared uint16
+	nextSource int
+	starved    bool // the last pull may have ended for lack of credit
+	credited   bool // this Tx has given some back
+	stalled    bool
+	farewell   []byte
+	over       bool
+}
+
+// read is the connection's reader, and owns its socket.
+func (c *conn) read() {
+	c.in.Limit = min(maxConnectSize, c.srv.opts.MaxPacketSize)
+	c.link.SetReadDeadline(time.Now().Add(c.srv.opts.ConnectTimeout))
+	feed := func(data []byte) { c.whole, c.publishes, c.readErr = c.in.Feed(data) }
+	var err error
+	for err == nil {
+		if err = c.link.Receive(feed); err == nil {
+			err = c.handle()
+		}
+		if err == nil && c.session != nil && c.keepAlive > 0 {
+			c.link.SetReadDeadline(time.Now().Add(c.keepAlive))
+		}
+	}
+	c.finish(err)
+}
+
+// finish ends the connection for the reason that stopped its reader.
+func (c *conn) finish(err error) {
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = &wire.Error{Reason: wire.KeepAliveTimeout}
+		if c.session == nil {
+			err = errors.New("no CONNECT came in time")
+		}
+	}
+	if c.session == nil {
+		c.refuse(err)
+	} else {
+		c.srv.mu.Lock()
+		c.end(err)
+		c.srv.mu.Unlock()
+	}
+	c.link.SetReadDeadline(time.Now().Add(linger))
+	for c.link.Receive(func([]byte) {}) == nil { //nolint:revive // until the peer has read the last words, and closes
+	}
+	c.link.Close()
+}
+
+// end parts the connection from its session, if it still has it. Call it with Server.mu.
+func (c *conn) end(cause error) {
+	if s := c.session; s.conn == c {
+		s.update(func(tx *broker.Tx) { c.dismiss(tx, cause) })
+		c.Wake()
+		c.report(cause)
+	}
+}
+
+// dismiss detaches the connection, and leaves its writer to say why and close.
+func (c *conn) dismiss(tx *broker.Tx, cause error) {
+	c.session.detach(tx)
+	c.over = true
+	if reason := (*wire.Error)(nil); c.version == wire.V5 && errors.As(cause, &reason) {
+		c.farewell = c.encode(c.refusal(wire.Disconnect, reason))
+	}
+	c.drained.Wake()
+	time.AfterFunc(linger, c.link.Close)
+}
+
+// refusal returns a CONNACK or DISCONNECT that gives a reason.
+func (c *conn) refusal(kind byte, reason *wire.Error) *wire.Packet {
+	p := wire.NewPacket(kind, c.version)
+	p.ReasonCode = byte(reason.Reason)
+	if c.explain {
+		p.Properties.ReasonString = reason.Detail
+	}
+	return p
+}
+
+// encode leaves out what is optional, if the packet would be too large: [MQTT-3.2.2-19].
+func (c *conn) encode(p *wire.Packet) []byte {
+	packet := wire.Append(nil, p)
+	if c.maxPacket > 0 && len(packet) > c.maxPacket {
+		p.Properties.ReasonString, p.Properties.User = "", nil
+		packet = wire.Append(nil, p)
+	}
+	return packet
+}
+
+// report logs the end of a connection: quietly, unless the client was at fault.
+func (c *conn) report(cause error) {
+	level, id := slog.LevelDebug, ""
+	if reason := (*wire.Error)(nil); errors.As(cause, &reason) && reason.Reason != wire.ShuttingDown {
+		level = slog.LevelInfo
+	}
+	if c.session != nil {
+		id = c.session.id
+	}
+	if errors.Is(cause, io.EOF) {
+		cause = errors.New("the client closed the connection")
+	}
+	c.srv.log.Log(context.Background(), level, "an MQTT connection ended", "client", id, "remote", c.link.Remote(), "reason", cause)
+}

@@ -1,0 +1,179 @@
+package mqtt
+
+import (
+	"bytes"
+	"cmp"
+	"crypto/rand"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"weir/broker"
+	"weir/broker/mqtt/wire"
+)
+
+// connect acts on a connection's first packet.
+func (c *conn) connect(f wire.Frame) error {
+	hello, err := wire.DecodeConnect(f)
+	c.version, c.fromBridge, c.explain = hello.ProtocolVersion, hello.Bridge, true
+	if err != nil {
+		return err
+	}
+	props, opts := &hello.Properties, &c.srv.opts
+	c.maxPacket = int(min(props.MaximumPacketSize, wire.MaxPacketSize))
+	c.explain = !props.RequestProblemInfoFlag || props.RequestProblemInfo == 1
+	if err := c.check(hello); err != nil {
+		return err
+	}
+	c.maxOutAlias, c.window = min(int(props.TopicAliasMaximum), topicAliases), opts.MaxInFlight
+	if props.ReceiveMaximum > 0 {
+		c.window = min(c.window, int(props.ReceiveMaximum))
+	}
+	c.in.Limit, c.since = opts.MaxPacketSize, time.Now()
+
+	ack := wire.NewPacket(wire.Connack, c.version)
+	ack.Properties.ReceiveMaximum, ack.Properties.TopicAliasMaximum = ReceiveMaximum, topicAliases
+	ack.Properties.MaximumPacketSize = uint32(opts.MaxPacketSize)
+	keepAlive := hello.Connect.Keepalive
+	if limit := uint16(opts.MaxKeepAlive / time.Second); limit > 0 && c.version == wire.V5 && (keepAlive == 0 || keepAlive > limit) {
+		keepAlive, ack.Properties.ServerKeepAlive, ack.Properties.ServerKeepAliveFlag = limit, limit, true
+	}
+	c.keepAlive = seconds(uint32(keepAlive)) * 3 / 2 // [MQTT-3.1.2-22]
+	c.link.SetReadDeadline(time.Time{})
+
+	id := strings.Clone(hello.Connect.ClientIdentifier)
+	if id == "" { // [MQTT-3.1.3-6]
+		id = "weir-" + rand.Text()[:18]
+		ack.Properties.AssignedClientID = id
+	}
+	asked := props.SessionExpiryInterval
+	if c.version != wire.V5 && !hello.Connect.Clean {
+		asked = neverExpires
+	}
+	expiry := c.srv.capExpiry(asked)
+	ack.Properties.SessionExpiryInterval, ack.Properties.SessionExpiryIntervalFlag = expiry, expiry != asked
+	fromWeir := wire.PeerGateway(hello.Packet) != ""
+	if fromWeir {
+		ack.Properties.User = []wire.UserProperty{{Key: wire.GatewayProperty, Val: opts.GatewayID}}
+	}
+	// A 3.x client is told of a refusal only by silence, and a Weir sends the
+	// message again: neither may have a later one accepted first.
+	c.publisher = broker.Publisher{Owner: queueName(id), Waker: c, InOrder: c.version != wire.V5 || fromWeir}
+	return c.join(id, hello, expiry, ack)
+}
+
+// check reports why the client may not connect.
+func (c *conn) check(hello wire.Hello) error {
+	id := hello.Connect.ClientIdentifier
+	_, certified := c.link.Certified()
+	switch {
+	case hello.Properties.AuthenticationMethod != "":
+		return &wire.Error{Reason: wire.BadAuthMethod, Detail: "Weir has no enhanced authentication"}
+	case hello.Properties.AuthenticationData != nil:
+		return &wire.Error{Reason: wire.ProtocolError, Detail: "authentication data came without a method"}
+	case len(id) > MaxClientID:
+		return &wire.Error{Reason: wire.BadClientID, Detail: fmt.Sprintf("it has more than %d bytes", MaxClientID)}
+	case id == "" && (c.version == wire.V31 || c.version == wire.V311 && !hello.Connect.Clean): // [MQTT-3.1.3-8] of 3.1.1
+		return &wire.Error{Reason: wire.BadClientID, Detail: "it is empty"}
+	case !certified && !c.access.Anonymous:
+		return &wire.Error{Reason: wire.NotAuthorized, Detail: "this listener needs a client certificate, or allow_anonymous = true"}
+	}
+	return nil
+}
+
+func (srv *Server) capExpiry(asked uint32) uint32 {
+	if limit := srv.opts.MaxSessionExpiry; limit > 0 && limit < seconds(asked) {
+		return uint32(limit / time.Second)
+	}
+	return asked
+}
+
+// join gives the connection its session, taking it from any other, and queues the CONNACK.
+func (c *conn) join(id string, hello wire.Hello, expiry uint32, ack *wire.Packet) error {
+	srv := c.srv
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	if srv.closed {
+		return &wire.Error{Reason: wire.ServerUnavailable, Detail: "Weir is stopping"}
+	}
+	s := srv.sessions[id]
+	if s != nil && s.conn != nil { // [MQTT-3.1.4-3]
+		s.conn.end(&wire.Error{Reason: wire.SessionTakenOver})
+	}
+	discarded := s != nil && !s.ended && hello.Connect.Clean // [MQTT-3.1.2-4]
+	if discarded {
+		s.update(s.end)
+	}
+	present := s != nil && !s.ended
+	if !present {
+		tx := srv.broker.Begin(nil)
+		// A queue with no session is a backlog whose session was lost to damage.
+		if orphan := tx.Queue(queueName(id)); orphan != nil && hello.Connect.Clean {
+			tx.DeleteQueue(orphan)
+		}
+		s = srv.newSession(tx, id, expiry > 0)
+		tx.End()
+	}
+
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	c.session, s.Expiry, s.Will = s, expiry, newWill(hello) // [MQTT-3.1.3-9]
+	tx := srv.broker.Begin(&c.publisher)
+	if s.attach(tx, c); discarded {
+		tx.TrySync()
+	}
+	receipt := tx.End()
+	ack.SessionPresent = present && c.version != wire.V31
+	c.pending = append(c.pending, c.encode(ack)...)
+	c.reply(reply{receipt: receipt, first: true})
+	c.resendReleases()
+	c.Wake()
+	srv.log.Debug("an MQTT client connected", "client", id, "remote", c.link.Remote(), "session_present", present)
+	return nil
+}
+
+func newWill(hello wire.Hello) *will {
+	w := hello.Will
+	if w == nil {
+		return nil
+	}
+	return &will{strings.Clone(w.Topic), bytes.Clone(w.Payload), w.Props, w.QoS, w.Retain, w.Expiry, hello.WillDelay}
+}
+
+// refuse answers a connection that never got a session.
+func (c *conn) refuse(cause error) {
+	c.report(cause)
+	c.link.SetWriteDeadline(time.Now().Add(linger))
+	if reason := (*wire.Error)(nil); errors.As(cause, &reason) && c.version != 0 {
+		p, send := c.refusal(wire.Connack, reason), true
+		if c.version != wire.V5 {
+			p.ReasonCode, send = reason.Reason.ReturnCode()
+		}
+		if send {
+			_ = c.link.Send(c.encode(p), nil) // it is being closed either way
+		}
+	}
+	c.link.CloseWrite()
+}
+
+// errGoodbye ends a connection that sent DISCONNECT.
+var errGoodbye = errors.New("the client disconnected")
+
+func (c *conn) disconnect(p *wire.Packet) error {
+	err := c.transact(func(tx *broker.Tx, s *session) error {
+		if p.Properties.SessionExpiryIntervalFlag {
+			if s.Expiry == 0 && p.Properties.SessionExpiryInterval != 0 { // [MQTT-3.14.2-2]
+				return &wire.Error{Reason: wire.ProtocolError, Detail: "a session that ends with its connection cannot be given an expiry"}
+			}
+			s.Expiry = c.srv.capExpiry(p.Properties.SessionExpiryInterval)
+		}
+		if s.Will != nil && wire.Reason(p.ReasonCode) == wire.Success { // [MQTT-3.14.4-3]
+			s.Will = nil
+			s.save(tx)
+			tx.TrySync() // at once, or a crash would send it
+		}
+		return nil
+	})
+	return cmp.Or(err, errGoodbye)
+}

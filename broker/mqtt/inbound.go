@@ -1,0 +1,233 @@
+package mqtt
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"sync"
+	"time"
+
+	"weir/broker"
+	"weir/broker/mqtt/wire"
+)
+
+// stallCheck is how often a refused 3.x publisher looks for room.
+const stallCheck = time.Second
+
+// batch is a run of PUBLISH packets and acknowledgements, parsed and waiting
+// to be applied in one Tx.
+type batch struct {
+	steps    []wire.Ack // of type Publish for the next of messages
+	messages []broker.Message
+	pinned   int
+}
+
+var batches = sync.Pool{New: func() any { return new(batch) }}
+
+// handle acts on the packets that the last read completed.
+func (c *conn) handle() (err error) {
+	whole := c.whole
+	c.whole = nil
+	b := batches.Get().(*batch)
+	b.messages, b.pinned = make([]broker.Message, 0, c.publishes), cap(whole)
+	for len(whole) > 0 && err == nil {
+		var f wire.Frame
+		switch f, whole = wire.Next(whole); {
+		case c.session == nil:
+			err = c.connect(f)
+		case f.Type() == wire.Publish:
+			err = c.parsePublish(f, b)
+		case f.Type() >= wire.Puback && f.Type() <= wire.Pubcomp:
+			var ack wire.Ack
+			if ack, err = wire.DecodeAck(f, c.version); err == nil {
+				b.steps = append(b.steps, ack)
+			}
+		default:
+			if err = c.apply(b); err == nil {
+				err = c.control(f)
+			}
+		}
+	}
+	err = cmp.Or(c.apply(b), err, c.readErr) // what came before a bad packet stands
+	b.messages = nil
+	batches.Put(b)
+	return err
+}
+
+func (c *conn) parsePublish(f wire.Frame, b *batch) error {
+	var m wire.Message
+	if err := m.Decode(f, c.version); err != nil {
+		return err
+	}
+	if m.SubscriptionIDs != nil { // [MQTT-3.3.4-6]
+		return &wire.Error{Reason: wire.ProtocolError, Detail: "a client cannot publish a subscription identifier"}
+	}
+	if m.Alias != 0 {
+		if err := c.resolveAlias(&m); err != nil {
+			return err
+		}
+	}
+	b.steps = append(b.steps, wire.Ack{Type: wire.Publish, ID: m.ID})
+	b.messages = append(b.messages, broker.Message{
+		Topic: m.Topic, Payload: m.Payload, Props: m.Props, QoS: m.QoS, Retain: m.Retain,
+		Expires: c.srv.broker.ExpiresIn(m.Expiry),
+	})
+	return nil
+}
+
+func (c *conn) resolveAlias(m *wire.Message) error {
+	switch known := c.inAliases[m.Alias]; {
+	case m.Alias > topicAliases: // [MQTT-3.3.2-9]
+		return &wire.Error{Reason: wire.BadTopicAlias, Detail: fmt.Sprintf("the highest is %d", topicAliases)}
+	case m.Topic == "" && known == "":
+		return &wire.Error{Reason: wire.ProtocolError, Detail: fmt.Sprintf("topic alias %d has no topic", m.Alias)}
+	case m.Topic == "":
+		m.Topic = known
+	case c.inAliases == nil:
+		c.inAliases = map[uint16]string{m.Alias: strings.Clone(m.Topic)}
+	case m.Topic != known:
+		c.inAliases[m.Alias] = strings.Clone(m.Topic)
+	}
+	return nil
+}
+
+// transact runs act in a Tx, and queues the replies that it appended to
+// c.pending behind the Tx's receipt.
+func (c *conn) transact(act func(*broker.Tx, *session) error) error {
+	s := c.session
+	s.mu.Lock()
+	if c.over {
+		s.mu.Unlock()
+		return errEnded
+	}
+	tx := c.srv.broker.Begin(&c.publisher)
+	err := act(tx, s)
+	c.next.receipt = tx.End()
+	// A receipt that is not done will wake the writer itself.
+	wake := c.next.receipt.Done() && len(c.pending) > c.queued || c.starved && c.credited
+	c.reply(c.next)
+	c.next, c.credited = reply{}, false
+	crowded := len(c.pending) > maxPending
+	s.mu.Unlock()
+	if wake {
+		c.Wake()
+	}
+	c.srv.broker.Pace(&c.publisher)
+	if crowded && err == nil {
+		return c.awaitDrain()
+	}
+	return err
+}
+
+// apply routes a batch's messages and takes its acknowledgements.
+func (c *conn) apply(b *batch) error {
+	if len(b.steps) == 0 {
+		return nil
+	}
+	steps, messages := b.steps, b.messages
+	b.steps, b.messages = steps[:0], messages[len(messages):]
+	return c.transact(func(tx *broker.Tx, s *session) (err error) {
+		if len(messages) > 0 {
+			tx.Pin(int64(b.pinned), len(messages))
+		}
+		for i := 0; i < len(steps) && err == nil; i++ {
+			switch step := steps[i]; step.Type {
+			case wire.Publish:
+				err, messages = c.publish(tx, &messages[0], step.ID), messages[1:]
+			case wire.Puback:
+				c.acknowledge(tx, step.ID)
+			case wire.Pubrec:
+				c.received(tx, step)
+			case wire.Pubrel:
+				c.release(tx, step.ID)
+			case wire.Pubcomp:
+				c.complete(tx, step.ID)
+			}
+		}
+		return err
+	})
+}
+
+func (c *conn) publish(tx *broker.Tx, m *broker.Message, id uint16) error {
+	if m.QoS == 0 {
+		return tx.Publish(m)
+	}
+	s, ack := c.session, wire.Ack{Type: wire.Puback, ID: id}
+	if m.QoS == 2 {
+		ack.Type = wire.Pubrec
+		if _, repeated := s.incoming[id]; repeated { // [MQTT-4.3.3-10]
+			tx.Sync() // the first copy may still be on its way to the disk
+			c.pending = ack.Append(c.pending, c.version)
+			return nil
+		}
+	}
+	if c.unanswered++; c.unanswered > ReceiveMaximum && c.version == wire.V5 { // [MQTT-3.3.4-7]
+		return &wire.Error{Reason: wire.ReceiveMaxExceeded, Detail: fmt.Sprintf("it is %d", ReceiveMaximum)}
+	}
+	if tx.Publish(m) != nil {
+		if c.version != wire.V5 {
+			c.stall()
+			return nil
+		}
+		ack.Reason = wire.QuotaExceeded
+	}
+	if m.QoS == 2 && ack.Reason == wire.Success {
+		if s.hold(id); s.Durable {
+			tx.Put(s.numberKey(incomingKey, uint64(id)), []byte{})
+			tx.Sync()
+		}
+	} else {
+		c.next.answers++
+	}
+	c.pending = ack.Append(c.pending, c.version)
+	return nil
+}
+
+// stall handles a refusal that 3.x has no way to say. The message goes
+// unacknowledged, and the connection stays up for its other traffic. A client
+// sends again only on a new connection, so once there is room this one is closed.
+func (c *conn) stall() {
+	if !c.stalled {
+		c.stalled = true
+		time.AfterFunc(stallCheck, c.checkStall)
+	}
+}
+
+func (c *conn) checkStall() {
+	c.srv.mu.Lock()
+	defer c.srv.mu.Unlock()
+	if c.session.conn != c {
+		return
+	}
+	tx := c.srv.broker.Begin(nil)
+	room := tx.CanResume(&c.publisher)
+	tx.End()
+	if room {
+		c.end(&wire.Error{Reason: wire.QuotaExceeded, Detail: "there is room again: closing so that the client sends what was refused"})
+	} else {
+		time.AfterFunc(stallCheck, c.checkStall)
+	}
+}
+
+// control acts on any packet but PUBLISH and its acknowledgements.
+func (c *conn) control(f wire.Frame) error {
+	p, err := wire.Decode(f, c.version)
+	if err != nil {
+		return err
+	}
+	switch f.Type() {
+	case wire.Pingreq:
+		c.session.mu.Lock()
+		c.pings++
+		c.session.mu.Unlock()
+		c.Wake()
+		return nil
+	case wire.Subscribe:
+		return c.subscribe(p)
+	case wire.Unsubscribe:
+		return c.unsubscribe(p)
+	case wire.Disconnect:
+		return c.disconnect(p)
+	}
+	return &wire.Error{Reason: wire.ProtocolError, Detail: fmt.Sprintf("a client cannot send packet type %d", f.Type())}
+}

@@ -1,0 +1,224 @@
+package mqtt
+
+import (
+	"strings"
+	"sync"
+
+	"weir/broker"
+	"weir/broker/mqtt/wire"
+	"weir/broker/transport"
+)
+
+// The states of conn.writing.
+const (
+	writerIdle = iota
+	writerBusy
+	writerAgain // busy, and woken since it last looked
+	writerDone
+)
+
+const (
+	// One turn of the writer sends about this much.
+	turnMessages = 1024
+	turnBytes    = transport.BufferSize * 3 / 4
+	// copyLimit is the payload size from which a copy costs more than a write.
+	copyLimit = 32 << 10
+	// sharedWindow is how many messages of a group one member holds at most,
+	// so that a slow member leaves the rest to the others.
+	sharedWindow = 64
+)
+
+// turn is the writer's scratch space.
+type turn struct {
+	pulled  [turnMessages]broker.Delivery
+	ids     [turnMessages]uint16
+	count   int
+	now     int64
+	changed bool // something was pulled, if only to be moved or dropped
+}
+
+var turns = sync.Pool{New: func() any { return new(turn) }}
+
+type sharedDelivery struct {
+	consumer *broker.Consumer
+	seq      uint64
+}
+
+// Wake implements broker.Waker. It starts the writer unless it is running.
+func (c *conn) Wake() {
+	for {
+		switch state := c.writing.Load(); state {
+		case writerIdle:
+			if c.writing.CompareAndSwap(state, writerBusy) {
+				go c.write()
+				return
+			}
+		case writerBusy:
+			if c.writing.CompareAndSwap(state, writerAgain) {
+				return
+			}
+		default:
+			return
+		}
+	}
+}
+
+// write sends until there is nothing left to send.
+func (c *conn) write() {
+	for {
+		c.writing.Store(writerBusy)
+		more, over, err := c.writeTurn()
+		switch {
+		case over || err != nil:
+			// After a failure the reader ends the session, once it has taken what has arrived.
+			c.writing.Store(writerDone)
+			c.link.CloseWrite()
+			return
+		case !more && c.writing.CompareAndSwap(writerBusy, writerIdle):
+			return
+		}
+	}
+}
+
+func (c *conn) writeTurn() (more, over bool, err error) {
+	buf, t, s := transport.Borrow(), turns.Get().(*turn), c.session
+	s.mu.Lock()
+	out := c.take(buf[:0])
+	if over = c.over; over && c.greeted {
+		out = append(out, c.farewell...)
+	} else if !over && c.holding == 0 {
+		c.pull(t)
+	}
+	s.mu.Unlock()
+
+	for i := 0; i < t.count && err == nil; i++ {
+		m := c.packet(&t.pulled[i], t.ids[i], t.now)
+		if c.maxOutAlias > 0 {
+			c.alias(&m)
+		}
+		if len(m.Payload) < copyLimit {
+			out = m.Append(out, c.version)
+		} else {
+			err, out = c.link.Send(m.AppendHeader(out, c.version), m.Payload), buf[:0]
+		}
+	}
+	if len(out) > 0 && err == nil {
+		err = c.link.Send(out, nil)
+	}
+	more = t.changed
+	clear(t.pulled[:t.count])
+	t.count, t.changed = 0, false
+	turns.Put(t)
+	transport.Return(buf)
+	return more, over, err
+}
+
+func (c *conn) packet(d *broker.Delivery, id uint16, now int64) wire.Message {
+	qos := d.QoS()
+	return wire.Message{
+		Topic: d.Msg.Topic, Payload: d.Msg.Payload, Props: d.Msg.Props, SubscriptionIDs: d.Grant.Tags,
+		Expiry: d.Msg.TTL(now), // [MQTT-3.3.2-6]
+		ID:     id, QoS: qos, Retain: d.Retain(), Dup: d.Again && qos > 0,
+	}
+}
+
+// alias shortens the topic, for as many topics as the client has aliases.
+func (c *conn) alias(m *wire.Message) {
+	const aliasSize = 3 + 2 // the property, and what it may add to two lengths
+	if c.maxPacket > 0 && m.Size(c.version)+aliasSize > c.maxPacket {
+		return
+	}
+	if m.Alias = c.outAliases[m.Topic]; m.Alias != 0 {
+		m.Topic = ""
+	} else if len(c.outAliases) < c.maxOutAlias {
+		if c.outAliases == nil {
+			c.outAliases = map[string]uint16{}
+		}
+		m.Alias = uint16(len(c.outAliases) + 1)
+		c.outAliases[strings.Clone(m.Topic)] = m.Alias
+	}
+}
+
+// pull fills a turn from the session's queue and its groups, which take turns
+// at going first.
+func (c *conn) pull(t *turn) {
+	s := c.session
+	tx := c.srv.broker.Begin(nil)
+	t.now, c.starved = tx.Now(), false
+	sources := 1 + len(s.shares)
+	c.nextSource = (c.nextSource + 1) % sources
+	for i := 0; i < sources && t.count == 0; i++ {
+		held, _ := tx.Held(c.consumer)
+		credit := broker.Credit{Entries: c.window - held - s.releasing - len(c.shared), Bytes: turnBytes} // [MQTT-3.3.4-9]
+		if source := (c.nextSource + i) % sources; source == 0 {
+			credit.Span, credit.Since = ownIDs, s.oldestRelease()
+			c.pullFrom(tx, t, c.consumer, nil, credit)
+		} else {
+			sh := s.shares[source-1]
+			mine, _ := tx.Held(sh.consumer)
+			if sh.grant.QoS == 2 {
+				mine += int(min(tx.Depth(s.queue), sharedWindow))
+			}
+			credit.Entries = min(credit.Entries, sharedWindow-mine)
+			c.pullFrom(tx, t, sh.consumer, sh, credit)
+		}
+	}
+	tx.End()
+}
+
+func (c *conn) pullFrom(tx *broker.Tx, t *turn, from *broker.Consumer, sh *share, credit broker.Credit) {
+	pulled := tx.Pull(from, credit, t.pulled[:0])
+	t.changed = t.changed || len(pulled) > 0
+	c.starved = c.starved || !tx.Idle(from)
+	for _, d := range pulled {
+		id := packetID(d.Seq)
+		if sh != nil {
+			d.Grant, d.Again = sh.grant, false
+		}
+		if c.maxPacket > 0 {
+			if m := c.packet(&d, id, t.now); m.Size(c.version) > c.maxPacket { // [MQTT-3.1.2-25]
+				tx.Drop(from, d.Seq, broker.TooLarge)
+				continue
+			}
+		}
+		switch qos := d.QoS(); {
+		case d.Seq == 0:
+			d.Grant = atMostOnce(d)
+		case qos == 0:
+			tx.Ack(from, d.Seq)
+		case sh != nil && qos == 2:
+			// Only this session may finish the delivery: [MQTT-4.8.2-4].
+			tx.Move(from, d.Entry, c.session.queue, d.Grant)
+			continue
+		case sh != nil:
+			id = c.sharedID(sharedDelivery{from, d.Seq})
+		}
+		t.pulled[t.count], t.ids[t.count] = d, id
+		t.count++
+	}
+	clear(pulled[t.count:])
+}
+
+// atMostOnce returns the terms for a message that its queue does not hold. A
+// group may have taken it before a member with a higher QoS joined.
+func atMostOnce(d broker.Delivery) *broker.Grant {
+	if d.QoS() == 0 {
+		return d.Grant
+	}
+	return &broker.Grant{KeepRetain: d.Grant.KeepRetain, Tags: d.Grant.Tags}
+}
+
+// sharedID gives a group's delivery a packet identifier above the session's own.
+func (c *conn) sharedID(d sharedDelivery) uint16 {
+	if c.shared == nil {
+		c.shared = map[uint16]sharedDelivery{}
+	}
+	for {
+		c.nextShared = (c.nextShared + 1) % MaxInFlight
+		id := ownIDs + 1 + c.nextShared
+		if _, taken := c.shared[id]; !taken {
+			c.shared[id] = d
+			return id
+		}
+	}
+}

@@ -1,0 +1,160 @@
+// Package mqtt serves MQTT 3.1, 3.1.1 and 5 on the broker's queues.
+//
+// A session is a queue, with a binding for each filter. Its connection has one
+// parked reader, which parses and routes everything that a read brought, and no
+// standing writer: one is started when there is something to send.
+//
+// The packet identifier of a delivery is derived from its sequence number in
+// the queue, so a resend after a restart carries the same one with nothing stored.
+//
+// Lock order: Server.mu, session.mu, the broker's.
+package mqtt
+
+import (
+	"cmp"
+	"log/slog"
+	"slices"
+	"sync"
+	"time"
+
+	"weir/broker"
+	"weir/broker/mqtt/wire"
+	"weir/broker/transport"
+)
+
+const (
+	// DefaultMaxPacketSize is the default for Options.MaxPacketSize.
+	DefaultMaxPacketSize = 16 << 20
+	// DefaultMaxInFlight is the default for Options.MaxInFlight, and MaxInFlight its limit.
+	DefaultMaxInFlight = 4096
+	MaxInFlight        = 1<<16 - 1 - ownIDs
+	// ReceiveMaximum is how many QoS 1 and 2 messages a version 5 client may
+	// have unanswered: enough to fill a long link.
+	ReceiveMaximum = 16384
+	// MaxClientID is the longest client identifier, in bytes.
+	MaxClientID = 4096
+
+	topicAliases = 256
+	// maxConnectSize is above a CONNECT with every field at its longest.
+	maxConnectSize = 512 << 10
+)
+
+// Options configures a Server. A zero field takes its default.
+type Options struct {
+	// GatewayID tells this Weir from others, so that bridges between them do not loop.
+	GatewayID     string
+	MaxPacketSize int
+	// MaxInFlight limits the unacknowledged deliveries to one client.
+	MaxInFlight int
+	// MaxKeepAlive caps the keep-alive of version 5 clients.
+	MaxKeepAlive time.Duration
+	// MaxSessionExpiry caps how long an offline session is kept.
+	MaxSessionExpiry time.Duration
+	// ConnectTimeout is how long a connection has to send CONNECT.
+	ConnectTimeout time.Duration
+	Log            *slog.Logger
+}
+
+// Access says whom a listener admits.
+type Access struct {
+	// Anonymous admits clients that give no certificate.
+	Anonymous bool
+}
+
+// Server holds the sessions.
+type Server struct {
+	broker *broker.Broker
+	opts   Options
+	log    *slog.Logger
+	// groups holds the shared subscriptions. It is guarded by the broker's lock.
+	groups map[string]*group
+
+	mu       sync.Mutex
+	sessions map[string]*session
+	conns    map[*conn]struct{}
+	closed   bool
+	serving  sync.WaitGroup
+}
+
+// NewServer restores the stored sessions. Call Resume once every other queue
+// has been bound too.
+func NewServer(b *broker.Broker, opts Options) (*Server, error) {
+	opts.MaxPacketSize = cmp.Or(opts.MaxPacketSize, DefaultMaxPacketSize)
+	opts.MaxInFlight = cmp.Or(opts.MaxInFlight, DefaultMaxInFlight)
+	opts.ConnectTimeout = cmp.Or(opts.ConnectTimeout, transport.HandshakeTimeout)
+	srv := &Server{
+		broker: b, opts: opts, log: opts.Log,
+		groups: map[string]*group{}, sessions: map[string]*session{}, conns: map[*conn]struct{}{},
+	}
+	return srv, srv.restore()
+}
+
+// Resume starts the clocks of the restored sessions. Clients that were
+// connected when the broker stopped count as lost now, and their wills fall due.
+func (srv *Server) Resume() {
+	srv.mu.Lock()
+	defer srv.mu.Unlock()
+	for _, s := range srv.sessions {
+		s.update(s.review)
+	}
+}
+
+// Serve runs a connection to its end, and closes it.
+func (srv *Server) Serve(link *transport.Conn, access Access) {
+	c := &conn{srv: srv, link: link, access: access}
+	srv.mu.Lock()
+	closed := srv.closed
+	if !closed {
+		srv.conns[c] = struct{}{}
+		srv.serving.Add(1)
+	}
+	srv.mu.Unlock()
+	if closed {
+		link.Close()
+		return
+	}
+	c.read()
+	srv.mu.Lock()
+	delete(srv.conns, c)
+	srv.mu.Unlock()
+	srv.serving.Done()
+}
+
+// Close disconnects every client. Sessions and wills stay stored, as after a crash.
+func (srv *Server) Close() {
+	srv.mu.Lock()
+	srv.closed = true
+	for c := range srv.conns {
+		if c.session == nil {
+			c.link.Close()
+		} else {
+			c.end(&wire.Error{Reason: wire.ShuttingDown})
+		}
+	}
+	srv.mu.Unlock()
+	srv.serving.Wait()
+}
+
+// Client describes a connected client.
+type Client struct {
+	ID       string    `json:"id"`
+	Remote   string    `json:"remote"`
+	Protocol string    `json:"protocol"`
+	Since    time.Time `json:"since"`
+}
+
+// Clients lists the connected clients, by identifier, and counts the sessions
+// that have none.
+func (srv *Server) Clients() (connected []Client, offline int) {
+	srv.mu.Lock()
+	connected = make([]Client, 0, len(srv.conns))
+	for _, s := range srv.sessions {
+		if c := s.conn; c != nil {
+			connected = append(connected, Client{s.id, c.link.Remote(), wire.VersionName(c.version), c.since})
+		}
+	}
+	offline = len(srv.sessions) - len(connected)
+	srv.mu.Unlock()
+	slices.SortFunc(connected, func(a, b Client) int { return cmp.Compare(a.ID, b.ID) })
+	return connected, offline
+}

@@ -1,0 +1,186 @@
+package broker
+
+import (
+	"bytes"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"weir/broker/topic"
+	"weir/internal/binread"
+)
+
+const (
+	retainedPrefix = "retained/"
+	// One step of a feed reads this much, and looks at this many topics.
+	feedBytes = 256 << 10
+	feedKeys  = 20000
+	// feedLow is the depth below which a queue is given its next step.
+	feedLow = 64
+)
+
+// retain makes m its topic's retained value. Values live in the store alone.
+func (tx *Tx) retain(m *Message) {
+	key := retainedPrefix + m.Topic
+	var value []byte
+	if len(m.Payload) > 0 {
+		value = m.Append(make([]byte, 0, m.Size()+32))
+	}
+	tx.Put(key, value)
+	tx.await([]haste{hasteLazy, hasteWaiting, hasteNow}[m.QoS]).pinned = true
+	for f := range tx.b.feeds {
+		switch {
+		case !topic.Match(f.filter, m.Topic):
+		case f.grant == nil:
+			f.fresh[key] = value
+		default:
+			f.fresh[key] = nil // its binding brings this one
+		}
+	}
+}
+
+// Feed brings the retained values that match a filter to a queue.
+//
+// The first step goes in with the binding, so that up to feedBytes of values
+// come before any live message. The rest follow as the consumer makes room, and
+// leave out the values that were replaced meanwhile: an older value never
+// follows a newer one.
+type Feed struct {
+	queue  *Queue
+	filter string
+	grant  *Grant // nil until SendRetained
+	// fresh holds the values that are newer than the store may show; nil hides one.
+	fresh map[string][]byte
+	found []Record
+	next  string // the key to go on from
+	done  bool
+}
+
+// OpenFeed reads the first retained values for a valid filter. Call it outside
+// a Tx, and then bind the filter and call SendRetained or CloseFeed in one.
+func (b *Broker) OpenFeed(q *Queue, filter string) *Feed {
+	prefix, exact := topic.Prefix(filter)
+	f := &Feed{queue: q, filter: filter, fresh: map[string][]byte{}, next: retainedPrefix + prefix}
+	tx := b.Begin(nil)
+	b.feeds[f] = struct{}{}
+	for _, records := range []map[string][]byte{b.writing, b.records} {
+		if exact {
+			if value, ok := records[f.next]; ok {
+				f.fresh[f.next] = value
+			}
+			continue
+		}
+		for key, value := range records {
+			if name, ok := strings.CutPrefix(key, retainedPrefix); ok && topic.Match(filter, name) {
+				f.fresh[key] = value
+			}
+		}
+	}
+	room := q.volatileBytes+q.tailBytes < b.queueBudget()
+	tx.End()
+	if room {
+		_ = f.read(b.store) // the pager tries again, and reports a failure
+	}
+	return f
+}
+
+// read takes one step through the store.
+func (f *Feed) read(store Store) error {
+	prefix, exact := topic.Prefix(f.filter)
+	var found []Record
+	var size, keys int
+	next, done := f.next, true
+	err := store.Scan(retainedPrefix+prefix, f.next, func(key string, value []byte) bool {
+		if keys++; size >= feedBytes || keys > feedKeys {
+			next, done = key, false
+			return false
+		}
+		if topic.Match(f.filter, key[len(retainedPrefix):]) {
+			found = append(found, Record{key, bytes.Clone(value)})
+			size += len(value) + messageOverhead
+		}
+		return !exact
+	})
+	if err != nil {
+		return fmt.Errorf("retained values for %q: %w", f.filter, err)
+	}
+	f.found, f.next, f.done = found, next, done
+	return nil
+}
+
+// SendRetained starts a feed's delivery, on the terms of grant.
+func (tx *Tx) SendRetained(f *Feed, grant Grant) {
+	q := f.queue
+	if q.deleted {
+		tx.CloseFeed(f)
+		return
+	}
+	tx.closeFeeds(q, f.filter)
+	grant.KeepRetain = true // [MQTT-3.3.1-9]
+	f.grant = &grant
+	q.feeds = append(q.feeds, f)
+	for _, key := range slices.Sorted(maps.Keys(f.fresh)) {
+		if value := f.fresh[key]; value != nil {
+			tx.feed(f, Record{key, value})
+			f.fresh[key] = nil
+		}
+	}
+	tx.feedFound(f)
+}
+
+// CloseFeed abandons a feed.
+func (tx *Tx) CloseFeed(f *Feed) {
+	delete(tx.b.feeds, f)
+	f.queue.feeds = slices.DeleteFunc(f.queue.feeds, func(other *Feed) bool { return other == f })
+}
+
+func (tx *Tx) closeFeeds(q *Queue, filter string) {
+	if i := slices.IndexFunc(q.feeds, func(f *Feed) bool { return f.filter == filter }); i >= 0 {
+		tx.CloseFeed(q.feeds[i])
+	}
+}
+
+func (q *Queue) wantsFeed() bool {
+	return len(q.feeds) > 0 && len(q.consumers) > 0 && q.available() < feedLow
+}
+
+// loadFeed takes a feed's next step. It ends tx while it reads, and returns the
+// Tx that takes over.
+func (tx *Tx) loadFeed(f *Feed) (*Tx, error) {
+	b := tx.b
+	tx.End()
+	err := f.read(b.store)
+	tx = b.Begin(nil)
+	if _, open := b.feeds[f]; open && err == nil {
+		tx.feedFound(f)
+	}
+	return tx, err
+}
+
+func (tx *Tx) feedFound(f *Feed) {
+	for _, record := range f.found {
+		if _, replaced := f.fresh[record.Key]; !replaced {
+			tx.feed(f, record)
+		}
+	}
+	if f.found = nil; f.done {
+		tx.CloseFeed(f)
+	}
+	tx.touch(f.queue)
+}
+
+func (tx *Tx) feed(f *Feed, record Record) {
+	m, r, q := new(Message), binread.Reader{Rest: record.Value}, f.queue
+	if m.Read(&r); r.Err != nil || m.expired(tx.now) {
+		tx.Delete(record.Key)
+		return
+	}
+	m.receipt = tx.own()
+	tx.Pin(int64(len(record.Value)), 1)
+	if min(m.QoS, f.grant.QoS) == 0 && !q.opts.KeepQoS0 && len(q.consumers) > 0 {
+		tx.pushVolatile(q, m, f.grant) // the feed is paced, so none is dropped
+	} else {
+		tx.enqueue(q, m, f.grant)
+	}
+}

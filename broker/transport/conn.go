@@ -1,0 +1,223 @@
+package transport
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+	"os"
+	"sync"
+	"syscall"
+	"time"
+
+	"github.com/coder/websocket"
+)
+
+// BufferSize is the size of the buffers that Borrow lends.
+const BufferSize = 128 << 10
+
+// Buffer is scratch space for one read or one write.
+type Buffer = [BufferSize]byte
+
+var buffers = sync.Pool{New: func() any { return new(Buffer) }}
+
+// Borrow lends a buffer, to give back with Return.
+func Borrow() *Buffer { return buffers.Get().(*Buffer) }
+
+// Return gives back a buffer from Borrow.
+func Return(b *Buffer) { buffers.Put(b) }
+
+// Conn is a connection. It may have one reader and one writer at a time.
+type Conn struct {
+	socket *socket
+	tls    *tls.Conn
+	ws     *websocket.Conn
+	frame  io.Reader // the rest of a WebSocket message
+
+	borrowed *Buffer
+	filled   int
+	readErr  error
+	readOnce func(fd uintptr) bool // kept, as making it would allocate on each read
+}
+
+// socket is a TCP connection whose reads can be told not to wait, so that the
+// TLS records that have already arrived can be gathered into one batch.
+type socket struct {
+	*net.TCPConn
+	raw    syscall.RawConn
+	noWait bool
+}
+
+func newSocket(conn *net.TCPConn) (*socket, error) {
+	raw, err := conn.SyscallConn()
+	return &socket{TCPConn: conn, raw: raw}, err
+}
+
+func (s *socket) Read(p []byte) (n int, err error) {
+	if !s.noWait {
+		return s.TCPConn.Read(p)
+	}
+	_ = s.raw.Read(func(fd uintptr) bool {
+		n, _ = syscall.Read(int(fd), p)
+		return true
+	})
+	if n <= 0 {
+		// crypto/tls lets a read be tried again after a timeout. A real error, or
+		// the end of the stream, will meet the next read that waits.
+		return 0, os.ErrDeadlineExceeded
+	}
+	return n, nil
+}
+
+// Receive waits for bytes and passes them to use. They are valid only during the call.
+func (c *Conn) Receive(use func([]byte)) (err error) {
+	switch {
+	case c.ws != nil:
+		err = c.readWebSocket()
+	case c.tls != nil:
+		err = c.readTLS()
+	default:
+		if c.readOnce == nil {
+			c.readOnce = c.readSocket
+		}
+		if err = c.socket.raw.Read(c.readOnce); err == nil {
+			err = c.readErr
+		}
+	}
+	if c.borrowed != nil {
+		if c.filled > 0 {
+			use(c.borrowed[:c.filled])
+			err = nil // it will come again
+		}
+		Return(c.borrowed)
+		c.borrowed, c.filled = nil, 0
+	}
+	return err
+}
+
+func (c *Conn) readSocket(fd uintptr) bool {
+	buf := Borrow()
+	n, err := syscall.Read(int(fd), buf[:])
+	for errors.Is(err, syscall.EINTR) {
+		n, err = syscall.Read(int(fd), buf[:])
+	}
+	if n > 0 {
+		c.borrowed, c.filled = buf, n
+		return true
+	}
+	Return(buf)
+	if err == syscall.EAGAIN { //nolint:errorlint // the hot path, and Read wraps nothing
+		return false
+	}
+	if c.readErr = os.NewSyscallError("read", err); err == nil {
+		c.readErr = io.EOF
+	}
+	return true
+}
+
+func (c *Conn) readTLS() error {
+	// Waiting on the socket instead could strand records that tls has buffered.
+	var first [1]byte
+	n, err := c.tls.Read(first[:])
+	if n == 0 {
+		return err
+	}
+	c.borrowed = Borrow()
+	c.filled = copy(c.borrowed[:], first[:])
+	c.socket.noWait = true
+	for err == nil && c.filled < BufferSize {
+		n, err = c.tls.Read(c.borrowed[c.filled:])
+		c.filled += n
+	}
+	c.socket.noWait = false
+	return nil
+}
+
+func (c *Conn) readWebSocket() error {
+	if c.frame == nil {
+		kind, frame, err := c.ws.Reader(context.Background())
+		if status := websocket.CloseStatus(err); status != -1 {
+			return io.EOF
+		} else if err != nil {
+			return err
+		}
+		if kind != websocket.MessageBinary { // [MQTT-6.0.0-1]
+			return errors.New("MQTT over WebSocket must use binary frames")
+		}
+		c.frame = frame
+	}
+	c.borrowed = Borrow()
+	n, err := c.frame.Read(c.borrowed[:])
+	if c.filled = n; errors.Is(err, io.EOF) {
+		c.frame, err = nil, nil
+	}
+	return err
+}
+
+// Send writes the parts in order.
+func (c *Conn) Send(head, body []byte) error {
+	if c.ws == nil && c.tls == nil && len(body) > 0 {
+		_, err := (&net.Buffers{head, body}).WriteTo(c.socket.TCPConn)
+		return err
+	}
+	if err := c.write(head); err != nil || len(body) == 0 {
+		return err
+	}
+	return c.write(body)
+}
+
+func (c *Conn) write(p []byte) (err error) {
+	switch {
+	case c.ws != nil:
+		err = c.ws.Write(context.Background(), websocket.MessageBinary, p)
+	case c.tls != nil:
+		_, err = c.tls.Write(p)
+	default:
+		_, err = c.socket.Write(p)
+	}
+	return err
+}
+
+// SetReadDeadline limits Receive.
+func (c *Conn) SetReadDeadline(t time.Time) { _ = c.socket.SetReadDeadline(t) }
+
+// SetWriteDeadline limits Send.
+func (c *Conn) SetWriteDeadline(t time.Time) { _ = c.socket.SetWriteDeadline(t) }
+
+// CloseWrite tells the peer that nothing more will come. Closing at once, with
+// input unread, would reset the connection and could discard the last words.
+func (c *Conn) CloseWrite() {
+	switch {
+	case c.ws != nil:
+		_ = c.ws.Close(websocket.StatusNormalClosure, "")
+		return
+	case c.tls != nil:
+		_ = c.tls.CloseWrite()
+	}
+	_ = c.socket.CloseWrite()
+}
+
+// Close ends the connection, and any Receive or Send under way.
+func (c *Conn) Close() {
+	_ = c.socket.Close()
+	if c.ws != nil {
+		_ = c.ws.CloseNow()
+	}
+}
+
+// Remote returns the peer's address.
+func (c *Conn) Remote() string { return c.socket.RemoteAddr().String() }
+
+// Certified returns the common name of the peer's verified certificate, and
+// whether it gave one.
+func (c *Conn) Certified() (name string, ok bool) {
+	if c.tls == nil {
+		return "", false
+	}
+	chains := c.tls.ConnectionState().VerifiedChains
+	if len(chains) == 0 {
+		return "", false
+	}
+	return chains[0][0].Subject.CommonName, true
+}

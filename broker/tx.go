@@ -1,0 +1,170 @@
+package broker
+
+import (
+	"errors"
+	"time"
+)
+
+// Tx is the broker, locked for one caller. Everything done through it is
+// committed together. It must not be used after End, nor held across I/O.
+type Tx struct {
+	b       *Broker
+	pub     *Publisher
+	elapsed time.Duration // since the broker started
+	now     int64         // the broker's clock
+	receipt *Receipt
+	haste   haste
+	awaited bool // somebody waits to be told that it is done
+	wakers  []Waker
+	touched []*Queue // to offer to their consumers at End
+
+	room      int64 // in the store, once roomKnown
+	roomKnown bool
+}
+
+// Begin locks the broker. Messages and records of the Tx are pub's, which may
+// be nil if nobody waits for them.
+func (b *Broker) Begin(pub *Publisher) *Tx {
+	tx := b.txs.Get().(*Tx)
+	tx.pub = pub
+	b.mu.Lock()
+	tx.elapsed = time.Since(b.started)
+	tx.now = b.epoch + tx.elapsed.Milliseconds()
+	return tx
+}
+
+// Now returns the broker's clock as of Begin.
+func (tx *Tx) Now() int64 { return tx.now }
+
+// End unlocks the broker, and wakes each consumer that has work, once. It
+// returns what to wait for before acknowledging the Tx, or nil for nothing.
+func (tx *Tx) End() *Receipt {
+	b := tx.b
+	if tx.receipt != nil && b.resident > b.budget {
+		tx.relieve()
+	}
+	for i := 0; i < len(tx.touched); i++ {
+		q := tx.touched[i]
+		tx.trim(q)
+		q.touched = false
+		tx.offer(q)
+	}
+	r := tx.submit()
+	b.mu.Unlock()
+	for _, w := range tx.wakers {
+		w.Wake()
+	}
+	clear(tx.wakers)
+	clear(tx.touched)
+	*tx = Tx{b: b, wakers: tx.wakers[:0], touched: tx.touched[:0]}
+	b.txs.Put(tx)
+	return r
+}
+
+func (tx *Tx) touch(q *Queue) {
+	if !q.touched {
+		q.touched = true
+		tx.touched = append(tx.touched, q)
+	}
+}
+
+// Put stores a record, with the Tx's messages if it has any. Unless Sync is
+// called too, it may wait a moment for another commit. The value must not be
+// nil, nor changed afterwards. Keys that start with "retained/" are the broker's.
+func (tx *Tx) Put(key string, value []byte) {
+	tx.b.records[key] = value
+	tx.b.recordBytes += int64(len(key) + len(value))
+	tx.commitWithin(lazyDelay)
+}
+
+// Delete removes a record, as Put stores one.
+func (tx *Tx) Delete(key string) { tx.Put(key, nil) }
+
+// Sync makes the Tx's receipt wait for a commit of all that has happened so far.
+func (tx *Tx) Sync() { tx.await(hasteNow).pinned = true }
+
+// SyncSoon is Sync for a caller that can wait a moment.
+func (tx *Tx) SyncSoon() { tx.await(hasteLazy).pinned = true }
+
+// TrySync is Sync, but the receipt is also done if the commit fails. It is for
+// replies that should follow the disk, but not hang on a broken one.
+func (tx *Tx) TrySync() {
+	if tx.b.failure == nil {
+		tx.Sync()
+		tx.receipt.optional = true
+	}
+}
+
+// Receipt returns the Tx's receipt ahead of End.
+func (tx *Tx) Receipt() *Receipt { return tx.own() }
+
+// Failure returns the store's error for as long as commits are failing.
+func (tx *Tx) Failure() error { return tx.b.failure }
+
+// The reasons for which Publish refuses a message.
+var (
+	ErrStoreFull = errors.New("the store is full")
+	ErrQueueFull = errors.New("a queue is at its limit")
+)
+
+// Pin says how much memory the Tx's messages share and so keep alive, such as
+// the buffer that they were parsed from. Call it before publishing them.
+func (tx *Tx) Pin(size int64, messages int) {
+	r := tx.own()
+	size += int64(messages) * messageOverhead
+	r.size += size
+	if r.refs > 0 {
+		tx.b.resident += size
+	}
+}
+
+// Publish routes m, which then belongs to the broker. A QoS 1 or 2 message
+// goes to every queue that it matches, or is refused and goes to none. A QoS 0
+// message is never refused: it goes where there is room.
+func (tx *Tx) Publish(m *Message) error { return tx.publish(m, false) }
+
+// PublishAlways is Publish for a message that nobody could send again, such as
+// a will. It is taken past any limit, into the store's reserve.
+func (tx *Tx) PublishAlways(m *Message) { _ = tx.publish(m, true) }
+
+func (tx *Tx) publish(m *Message, always bool) error {
+	b := tx.b
+	b.received++
+	m.Time, m.receipt = tx.now, tx.own()
+	targets := b.router.route(m.Topic, tx.pub.owner())
+	if m.QoS > 0 && !always {
+		if err := tx.admit(m, targets); err != nil {
+			return err
+		}
+	}
+	tx.pub.published()
+	tx.awaited = tx.awaited || m.QoS > 0
+	check := m.QoS == 0 && !always
+	if m.Retain {
+		if check && len(m.Payload) > 0 && !tx.storeHasRoom(m.Size()) {
+			tx.refuse(nil, ErrStoreFull)
+		} else {
+			tx.retain(m)
+		}
+	}
+	for _, t := range targets {
+		if check && t.queue.opts.KeepQoS0 {
+			if err := tx.fits(t.queue, m.Size()); err != nil {
+				tx.refuse(t.queue, err)
+				continue
+			}
+		}
+		tx.enqueue(t.queue, m, t.grant)
+	}
+	return nil
+}
+
+// Move puts a copy of a held entry at the end of another queue, past any
+// limit, and acknowledges the original in the same commit.
+func (tx *Tx) Move(c *Consumer, e Entry, to *Queue, grant *Grant) {
+	m := *e.Msg
+	m.receipt = tx.own()
+	tx.Pin(m.Size(), 1)
+	tx.enqueue(to, &m, grant)
+	tx.Ack(c, e.Seq)
+}

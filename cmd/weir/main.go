@@ -1,0 +1,64 @@
+// Command weir is the gateway, and the tools that talk to it.
+package main
+
+import (
+	"context"
+	"fmt"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"weir"
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop) // a second signal ends the process at once
+	if err := newRoot().ExecuteContext(ctx); err != nil {
+		for line := range strings.Lines(err.Error()) {
+			fmt.Fprintln(os.Stderr, "weir:", printable(strings.TrimSuffix(line, "\n")))
+		}
+		os.Exit(1)
+	}
+}
+
+// target is the flags that say which gateway a command is about.
+type target struct {
+	configFile string
+	dataDir    string
+}
+
+func newRoot() *cobra.Command {
+	var t target
+	root := &cobra.Command{
+		Use:           "weir",
+		Short:         "An edge message broker that loses nothing it has acknowledged",
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
+	})
+	root.PersistentFlags().StringVarP(&t.configFile, "config", "c", "", "the gateway's TOML `file` (default: none, and so the defaults)")
+	root.PersistentFlags().StringVar(&t.dataDir, "data-dir", "", "the data `folder`, in place of the file's storage.dir")
+	root.AddCommand(newServe(&t), newCheck(&t), newStatus(&t), newPub(&t), newSub(&t), newVersion())
+	return root
+}
+
+// read returns the configuration, without checking what it says.
+func (t *target) read() (*weir.ConfigFile, error) {
+	file := &weir.ConfigFile{}
+	if t.configFile != "" {
+		var err error
+		if file, err = weir.ReadConfig(t.configFile); err != nil {
+			return nil, err
+		}
+	}
+	if t.dataDir != "" {
+		file.Storage.Dir = t.dataDir
+	}
+	return file, nil
+}

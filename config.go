@@ -1,0 +1,120 @@
+package weir
+
+import (
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+)
+
+// Config describes a gateway. Its zero value is the defaults. The TOML names
+// are those of the configuration file; docs/configuration.md describes each.
+type Config struct {
+	Name      string           `toml:"name"`
+	Storage   StorageConfig    `toml:"storage"`
+	MQTT      MQTTConfig       `toml:"mqtt"`
+	Listeners []ListenerConfig `toml:"listener"`
+	Bridges   []BridgeConfig   `toml:"bridge"`
+
+	// Log is where the gateway logs. Nil is slog.Default.
+	Log *slog.Logger `toml:"-"`
+	// Resolver looks up the bridges' servers. Nil is the system's.
+	Resolver *net.Resolver `toml:"-"`
+}
+
+// StorageConfig is the [storage] table.
+type StorageConfig struct {
+	Dir     string `toml:"dir"`
+	MaxSize Size   `toml:"max_size"`
+	Memory  Size   `toml:"memory"`
+}
+
+// MQTTConfig is the [mqtt] table.
+type MQTTConfig struct {
+	MaxPacketSize    Size     `toml:"max_packet_size"`
+	MaxInFlight      int      `toml:"max_in_flight"`
+	MaxKeepAlive     Duration `toml:"max_keep_alive"`
+	MaxSessionExpiry Duration `toml:"max_session_expiry"`
+	ConnectTimeout   Duration `toml:"connect_timeout"`
+}
+
+// ListenerConfig is a [[listener]] table.
+type ListenerConfig struct {
+	URL            string   `toml:"url"`
+	CertFile       string   `toml:"cert_file"`
+	KeyFile        string   `toml:"key_file"`
+	ClientCAFile   string   `toml:"client_ca_file"`
+	AllowAnonymous *bool    `toml:"allow_anonymous"`
+	AllowOrigins   []string `toml:"allow_origins"`
+}
+
+// BridgeConfig is a [[bridge]] table.
+type BridgeConfig struct {
+	Name          string           `toml:"name"`
+	Servers       []string         `toml:"servers"`
+	CAFile        string           `toml:"ca_file"`
+	CertFile      string           `toml:"cert_file"`
+	KeyFile       string           `toml:"key_file"`
+	ServerName    string           `toml:"server_name"`
+	Username      string           `toml:"username"`
+	Password      string           `toml:"password"`
+	ClientID      string           `toml:"client_id"`
+	MQTTVersion   string           `toml:"mqtt_version"`
+	KeepAlive     Duration         `toml:"keep_alive"`
+	Timeout       Duration         `toml:"timeout"`
+	SessionExpiry Duration         `toml:"session_expiry"`
+	MaxInFlight   int              `toml:"max_in_flight"`
+	Out           []OutRouteConfig `toml:"out"`
+	In            []RouteConfig    `toml:"in"`
+}
+
+// RouteConfig is a [[bridge.in]] table, and the start of a [[bridge.out]] one.
+type RouteConfig struct {
+	Filter      string `toml:"filter"`
+	StripPrefix string `toml:"strip_prefix"`
+	AddPrefix   string `toml:"add_prefix"`
+	QoS         *int   `toml:"qos"`
+}
+
+// OutRouteConfig is a [[bridge.out]] table.
+type OutRouteConfig struct {
+	RouteConfig
+	Name string `toml:"name"`
+	Limits
+}
+
+// Limits bounds a queue.
+type Limits struct {
+	MaxMessages int    `toml:"max_messages"`
+	MaxSize     Size   `toml:"max_size"`
+	WhenFull    string `toml:"when_full"`
+}
+
+// DefaultMQTT is where a gateway with no listeners serves MQTT.
+const DefaultMQTT = "mqtt://127.0.0.1:1883"
+
+// DataDir returns the data folder: Storage.Dir, or weir in the user's state folder.
+func (c *Config) DataDir() (string, error) {
+	if c.Storage.Dir != "" {
+		return filepath.Abs(c.Storage.Dir)
+	}
+	if state := os.Getenv("XDG_STATE_HOME"); filepath.IsAbs(state) {
+		return filepath.Join(state, "weir"), nil
+	}
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, ".local", "state", "weir"), err
+}
+
+// paths returns the settings that name files.
+func (c *Config) paths() []*string {
+	paths := []*string{&c.Storage.Dir}
+	for i := range c.Listeners {
+		l := &c.Listeners[i]
+		paths = append(paths, &l.CertFile, &l.KeyFile, &l.ClientCAFile)
+	}
+	for i := range c.Bridges {
+		b := &c.Bridges[i]
+		paths = append(paths, &b.CAFile, &b.CertFile, &b.KeyFile)
+	}
+	return paths
+}

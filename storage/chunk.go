@@ -1,0 +1,312 @@
+package storage
+
+import (
+	"encoding/binary"
+	"fmt"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+
+	"weir/broker"
+	"weir/broker/seqset"
+	"weir/internal/binread"
+)
+
+// A chunk is one commit:
+//
+//	frame    magic, number, size, the head's size and checksum, its own checksum
+//	records  the commit's records
+//	blocks   its messages, about blockSize to a block
+//	head     the time, where the other sections are, and each queue's change
+//
+// Each section is compressed and checked by itself, so that a reader touches
+// only the blocks that it needs, and damage costs only the section that it hits.
+const (
+	chunkMagic = "\xF7wr1"
+	frameSize  = 28
+	blockSize  = 64 << 10
+	// keptBuffer is the largest scratch buffer that outlives its use.
+	keptBuffer = 4 << 20
+)
+
+// frame is the fixed start of a chunk.
+type frame struct {
+	number   uint64
+	size     uint32
+	headSize uint32
+	headSum  uint32
+}
+
+// stamp completes a chunk's frame. The salt is its segment's, which publishers
+// cannot know, so that a scan never takes a payload for a chunk.
+func stamp(chunk []byte, number uint64, salt uint32) {
+	binary.LittleEndian.PutUint64(chunk[4:], number)
+	binary.LittleEndian.PutUint32(chunk[24:], checksum(salt, chunk[:24]))
+}
+
+func readFrame(data []byte, salt uint32) (frame, bool) {
+	le := binary.LittleEndian
+	if len(data) < frameSize || checksum(salt, data[:24]) != le.Uint32(data[24:]) || string(data[:4]) != chunkMagic {
+		return frame{}, false
+	}
+	return frame{le.Uint64(data[4:]), le.Uint32(data[12:]), le.Uint32(data[16:]), le.Uint32(data[20:])}, true
+}
+
+// section locates a compressed part of a chunk.
+type section struct {
+	offset, size, sum uint32
+	items             uint32 // records or messages
+}
+
+func (s section) read(chunk, buf []byte) ([]byte, error) {
+	if uint64(s.offset)+uint64(s.size) > uint64(len(chunk)) {
+		return nil, errDamaged
+	}
+	packed := chunk[s.offset:][:s.size]
+	if checksum(0, packed) != s.sum {
+		return nil, errDamaged
+	}
+	data, err := s2.Decode(buf[:cap(buf)], packed)
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errDamaged, err)
+	}
+	return data, nil
+}
+
+// head is a chunk without its records and messages.
+type head struct {
+	moment
+	messageBytes int64
+	records      section
+	blocks       []section
+	changes      []change
+}
+
+// moment pairs the broker's clock with the wall clock, in Unix milliseconds.
+type moment struct{ clock, wall int64 }
+
+type change struct {
+	broker.Change // its Name is empty where the store knows it
+	addedBytes    int64
+}
+
+const (
+	flagDurable = 1 << iota
+	flagDeleted
+)
+
+const (
+	grantQoS        = 0x03
+	grantKeepRetain = 0x04
+	grantTagShift   = 3
+)
+
+func flag(set bool, value uint64) uint64 {
+	if set {
+		return value
+	}
+	return 0
+}
+
+// encoder turns commits into chunks, and reuses its buffers.
+type encoder struct {
+	chunk, plain, field []byte
+	offsets             []int64 // the size of the messages before each
+	head                head
+}
+
+// encode returns the chunk, still to be stamped, and its head. Both are valid
+// until the next call. A queue's name is written if named says so.
+func (e *encoder) encode(c *broker.Commit, wall int64, named func(*broker.Change) bool) ([]byte, *head) {
+	h := &e.head
+	*h = head{moment: moment{c.Time, wall}, blocks: h.blocks[:0], changes: h.changes[:0]}
+	e.chunk = append(append(e.chunk[:0], chunkMagic...), make([]byte, frameSize-len(chunkMagic))...)
+	for _, r := range c.Records {
+		e.plain = binread.AppendField(e.plain, r.Key)
+		if e.plain = binread.AppendUints(e.plain, flag(r.Value != nil, 1)); r.Value != nil {
+			e.plain = binread.AppendField(e.plain, r.Value)
+		}
+	}
+	h.records = e.flush(len(c.Records))
+	e.offsets = append(e.offsets[:0], 0)
+	first := 0
+	for i, m := range c.Messages {
+		h.messageBytes += m.Size()
+		e.offsets = append(e.offsets, h.messageBytes)
+		if e.plain = m.Append(e.plain); len(e.plain) >= blockSize || i == len(c.Messages)-1 {
+			h.blocks, first = append(h.blocks, e.flush(i+1-first)), i+1
+		}
+	}
+	for i := range c.Queues {
+		ch := change{Change: c.Queues[i]}
+		if !named(&c.Queues[i]) {
+			ch.Name = ""
+		}
+		for _, run := range ch.Added {
+			ch.addedBytes += e.offsets[run.Index+run.Count] - e.offsets[run.Index]
+		}
+		h.changes = append(h.changes, ch)
+	}
+	e.appendHead(h)
+	located := e.flush(1)
+	binary.LittleEndian.PutUint32(e.chunk[12:], uint32(len(e.chunk)))
+	binary.LittleEndian.PutUint32(e.chunk[16:], located.size)
+	binary.LittleEndian.PutUint32(e.chunk[20:], located.sum)
+	chunk := e.chunk
+	if cap(e.chunk) > keptBuffer {
+		e.chunk, e.plain = nil, nil
+	}
+	return chunk, h
+}
+
+// flush compresses plain onto the chunk, as a section of so many items.
+func (e *encoder) flush(items int) section {
+	start := len(e.chunk)
+	if items > 0 {
+		e.chunk = slices.Grow(e.chunk, s2.MaxEncodedLen(len(e.plain)))
+		e.chunk = e.chunk[:start+len(s2.Encode(e.chunk[start:cap(e.chunk)], e.plain))]
+	}
+	e.plain = e.plain[:0]
+	return section{uint32(start), uint32(len(e.chunk) - start), checksum(0, e.chunk[start:]), uint32(items)}
+}
+
+func (e *encoder) appendHead(h *head) {
+	e.plain = binread.AppendUints(e.plain, uint64(h.clock), uint64(h.wall), uint64(h.messageBytes), uint64(len(h.blocks)))
+	appendSection := func(s section) {
+		e.plain = binread.AppendUints(e.plain, uint64(s.size), uint64(s.sum), uint64(s.items))
+	}
+	appendSection(h.records)
+	for _, block := range h.blocks {
+		appendSection(block)
+	}
+	for i := range h.changes {
+		e.field = h.changes[i].append(e.field[:0])
+		e.plain = binread.AppendField(binread.AppendUints(e.plain, h.changes[i].ID), e.field)
+	}
+}
+
+func (c *change) append(dst []byte) []byte {
+	flags := flag(c.Durable, flagDurable) | flag(c.Deleted, flagDeleted)
+	dst = binread.AppendUints(binread.AppendField(dst, c.Name), flags, uint64(c.Bytes), uint64(c.addedBytes), uint64(len(c.Added)))
+	var seq uint64
+	var index int64
+	for _, run := range c.Added {
+		g := run.Grant
+		terms := uint64(g.QoS) | flag(g.KeepRetain, grantKeepRetain) | uint64(len(g.Tags))<<grantTagShift
+		dst = binread.AppendUints(dst, run.Seq-seq, uint64(int64(run.Index)-index), uint64(run.Count), terms)
+		for _, tag := range g.Tags {
+			dst = binread.AppendUints(dst, uint64(tag))
+		}
+		seq, index = run.Seq+uint64(run.Count), int64(run.Index+run.Count)
+	}
+	return appendRanges(dst, c.Removed)
+}
+
+func appendRanges(dst []byte, ranges []seqset.Range) []byte {
+	dst = binread.AppendUints(dst, uint64(len(ranges)))
+	var end uint64
+	for _, r := range ranges {
+		dst, end = binread.AppendUints(dst, r.From-end, r.To-r.From), r.To
+	}
+	return dst
+}
+
+func readRanges(r *binread.Reader) []seqset.Range {
+	ranges := make([]seqset.Range, r.Count())
+	var end uint64
+	for i := range ranges {
+		ranges[i].From = end + r.Uint()
+		end = ranges[i].From + r.Uint()
+		ranges[i].To = end
+	}
+	return ranges
+}
+
+// allQueues makes readHead decode every change. No queue has this id.
+const allQueues = 0
+
+// readHead decodes a chunk's head, with the change of one queue or of allQueues.
+func readHead(chunk []byte, salt uint32, queue uint64) (*head, error) {
+	f, ok := readFrame(chunk, salt)
+	if !ok || f.headSize > f.size {
+		return nil, errDamaged
+	}
+	data, err := section{offset: f.size - f.headSize, size: f.headSize, sum: f.headSum}.read(chunk, nil)
+	if err != nil {
+		return nil, err
+	}
+	r := binread.Reader{Rest: data}
+	h := &head{moment: moment{r.Int(), r.Int()}, messageBytes: r.Int()}
+	sections, offset := make([]section, 1+r.Count()), uint32(frameSize)
+	for i := range sections {
+		sections[i] = section{offset, uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint())}
+		offset += sections[i].size
+	}
+	h.records, h.blocks = sections[0], sections[1:]
+	for len(r.Rest) > 0 && r.Err == nil {
+		if id, field := r.Uint(), r.Bytes(); queue == allQueues || queue == id {
+			var c change
+			r.Err = c.read(id, field)
+			h.changes = append(h.changes, c)
+		}
+	}
+	if r.Err != nil {
+		return nil, fmt.Errorf("%w: %w", errDamaged, r.Err)
+	}
+	return h, nil
+}
+
+func (c *change) read(id uint64, field []byte) error {
+	r := binread.Reader{Rest: field}
+	c.ID, c.Name = id, string(r.Bytes())
+	flags := r.Uint()
+	c.Durable, c.Deleted = flags&flagDurable != 0, flags&flagDeleted != 0
+	c.Bytes, c.addedBytes = r.Int(), r.Int()
+	c.Added = make([]broker.Run, r.Count())
+	var last broker.Run
+	for i := range c.Added {
+		run := broker.Run{Seq: last.Seq + uint64(last.Count) + r.Uint(), Index: last.Index + last.Count + uint32(r.Uint()), Count: uint32(r.Uint())}
+		terms := r.Uint()
+		g := broker.Grant{QoS: byte(terms & grantQoS), KeepRetain: terms&grantKeepRetain != 0}
+		for n := terms >> grantTagShift; n > 0 && r.Err == nil; n-- {
+			g.Tags = append(g.Tags, uint32(r.Uint()))
+		}
+		run.Grant = last.Grant
+		if old := last.Grant; old == nil || old.QoS != g.QoS || old.KeepRetain != g.KeepRetain || !slices.Equal(old.Tags, g.Tags) {
+			run.Grant = &broker.Grant{QoS: g.QoS, KeepRetain: g.KeepRetain, Tags: g.Tags}
+		}
+		c.Added[i], last = run, run
+	}
+	c.Removed = readRanges(&r)
+	return r.Err
+}
+
+func (h *head) readRecords(chunk []byte) ([]broker.Record, error) {
+	if h.records.items == 0 {
+		return nil, nil
+	}
+	data, err := h.records.read(chunk, nil)
+	if err != nil {
+		return nil, err
+	}
+	var records []broker.Record
+	r := binread.Reader{Rest: data}
+	for len(r.Rest) > 0 {
+		record := broker.Record{Key: string(r.Bytes())}
+		if r.Uint() != 0 {
+			record.Value = append([]byte{}, r.Bytes()...)
+		}
+		records = append(records, record)
+	}
+	if r.Err != nil {
+		return nil, fmt.Errorf("%w: %w", errDamaged, r.Err)
+	}
+	return records, nil
+}
+
+// whole reports whether every section of a chunk is intact.
+func (h *head) whole(chunk []byte) bool {
+	return !slices.ContainsFunc(append([]section{h.records}, h.blocks...), func(s section) bool {
+		return uint64(s.offset)+uint64(s.size) > uint64(len(chunk)) || checksum(0, chunk[s.offset:][:s.size]) != s.sum
+	})
+}

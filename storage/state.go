@@ -1,0 +1,229 @@
+package storage
+
+import (
+	"bytes"
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/dgraph-io/badger/v4"
+
+	"weir/broker"
+)
+
+// stateDB is the long-lived state, as of the last checkpoint. Badger frees no
+// space on a delete, so the database lives in numbered generations: once most
+// of one is garbage, what is left is copied to the next.
+type stateDB struct {
+	root         string
+	valueLogSize int64
+	size         atomic.Int64 // on disk
+	touched      atomic.Int64 // mapped bytes since they were last released
+
+	// mu is held for writing to change the generation or to write, as either
+	// may move Badger's mappings.
+	mu         sync.RWMutex
+	db         database
+	generation int
+	tables     int
+}
+
+func (d *stateDB) dir() string { return filepath.Join(d.root, strconv.Itoa(d.generation)) }
+
+func (d *stateDB) openDir(dir string) (database, error) {
+	return openBadger(dir, d.valueLogSize, func(o *badger.Options) { o.SyncWrites = true })
+}
+
+// open opens the newest generation, or makes the first.
+func (d *stateDB) open() error {
+	names, err := os.ReadDir(d.root)
+	if err != nil {
+		return err
+	}
+	var found []int
+	for _, name := range names {
+		if generation, err := strconv.Atoi(name.Name()); err == nil {
+			found, d.generation = append(found, generation), max(d.generation, generation)
+		}
+	}
+	if len(found) == 0 {
+		return d.replace(func(database) error { return nil })
+	}
+	if err := prepareReopen(d.dir()); err != nil {
+		return err
+	}
+	if d.db, err = d.openDir(d.dir()); err != nil {
+		d.db = database{}
+		return fmt.Errorf("%w: %w", errDamaged, err)
+	}
+	for _, generation := range found {
+		if generation != d.generation {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(d.root, strconv.Itoa(generation))))
+		}
+	}
+	d.measure()
+	return err
+}
+
+func (d *stateDB) measure() {
+	d.size.Store(diskUsage(d.dir()))
+	d.tables = len(d.db.Tables())
+}
+
+// replace fills the next generation, and switches to it once it is durable.
+func (d *stateDB) replace(fill func(database) error) error {
+	temp, next := filepath.Join(d.root, tempName), filepath.Join(d.root, strconv.Itoa(d.generation+1))
+	db, err := d.openDir(temp)
+	if err == nil {
+		err = errors.Join(fill(db), db.checked(db.Close()))
+	}
+	if err == nil {
+		err = syncDir(temp)
+	}
+	if err == nil {
+		err = os.Rename(temp, next)
+	}
+	if err == nil {
+		db, err = d.openDir(next)
+	}
+	if err == nil {
+		if err = cmp.Or(syncDir(next), syncDir(d.root)); err != nil {
+			_ = db.Close()
+		}
+	}
+	if err != nil {
+		return errors.Join(err, os.RemoveAll(temp), os.RemoveAll(next), syncDir(d.root))
+	}
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.db.DB != nil {
+		err = errors.Join(d.db.Close(), os.RemoveAll(d.dir()))
+	}
+	d.db, d.generation = db, d.generation+1
+	d.measure()
+	return err
+}
+
+// rewrite copies what is live to a new generation. No write may run beside it.
+func (d *stateDB) rewrite() error {
+	return d.replace(func(to database) error {
+		for from, more := "", true; more; {
+			var batch []broker.Record
+			var size int
+			more = false
+			err := d.scan("", from, func(key string, value []byte) bool {
+				if more = size > memTableSize/2; more {
+					from = key
+					return false
+				}
+				batch = append(batch, broker.Record{Key: key, Value: bytes.Clone(value)})
+				size += int(overlaySize(key, value))
+				return true
+			}, func(string) {})
+			if err = cmp.Or(err, putAll(to, batch)); err != nil {
+				return err
+			}
+			findMappings(to.Opts().Dir, tableExt, vlogExt).release()
+		}
+		return nil
+	})
+}
+
+// putAll writes records in order, in as many transactions as they need.
+func putAll(db database, records []broker.Record) error {
+	for len(records) > 0 {
+		err := db.Update(func(txn *badger.Txn) (err error) {
+			for first := true; len(records) > 0; records, first = records[1:], false {
+				if r := records[0]; r.Value == nil {
+					err = txn.Delete([]byte(r.Key))
+				} else {
+					err = txn.Set([]byte(r.Key), appendChecksum(r.Value[:len(r.Value):len(r.Value)]))
+				}
+				if errors.Is(err, badger.ErrTxnTooBig) && !first {
+					return nil
+				} else if err != nil {
+					return err
+				}
+			}
+			return nil
+		})
+		if err = db.checked(err); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// write stores records durably, in order.
+func (d *stateDB) write(records []broker.Record) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	// Badger does not sync the directory after it starts a new log.
+	err := cmp.Or(putAll(d.db, records), syncDir(d.dir()))
+	d.measure()
+	d.release()
+	return err
+}
+
+// growth returns how much the live data would grow by records.
+func (d *stateDB) growth(records []broker.Record) (growth int64) {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	txn := d.db.NewTransaction(false)
+	defer txn.Discard()
+	for _, r := range records {
+		if old, err := txn.Get([]byte(r.Key)); err == nil {
+			growth -= overlaySize(r.Key, nil) + old.ValueSize()
+		}
+		if r.Value != nil {
+			growth += overlaySize(r.Key, r.Value) + 4
+		}
+	}
+	return growth
+}
+
+// scan visits the keys with a prefix, from a key on, until visit returns false.
+// Keys whose values are damaged go to lost instead.
+func (d *stateDB) scan(prefix, from string, visit func(key string, value []byte) bool, lost func(key string)) error {
+	d.mu.RLock()
+	defer d.mu.RUnlock()
+	return d.db.View(func(txn *badger.Txn) error {
+		it := txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
+		defer it.Close()
+		more := true
+		for it.Seek([]byte(from)); more && it.Valid(); it.Next() {
+			key := string(it.Item().Key())
+			err := it.Item().Value(func(value []byte) error {
+				if d.touched.Add(overlaySize(key, value)) > releaseAfter {
+					d.release()
+				}
+				value, err := verified(value)
+				more = err != nil || visit(key, value)
+				return err
+			})
+			if err != nil {
+				lost(key)
+			}
+		}
+		return nil
+	})
+}
+
+// release keeps the database's files from counting as resident memory. The
+// write-ahead log is left out: Badger unmaps it at a time of its own.
+func (d *stateDB) release() {
+	d.touched.Store(0)
+	findMappings(d.dir(), tableExt, vlogExt).release()
+}
+
+func (d *stateDB) close() error {
+	if d == nil || d.db.DB == nil {
+		return nil
+	}
+	return d.db.Close()
+}
