@@ -1,8 +1,10 @@
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null)
 LINT_VERSION := v2.15.0
 LINT := bin/golangci-lint-$(LINT_VERSION)
+# Debian installs mosquitto outside the PATH of ordinary users.
+export PATH := $(PATH):/usr/sbin
 
-.PHONY: build run test test-386 test-interop lint demo bench clean
+.PHONY: build run test test-386 test-interop test-disk lint demo bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X weir.version=$(VERSION)' -o bin/weir ./cmd/weir
@@ -22,8 +24,12 @@ test-interop:
 	test/install-peers
 	go test -count=1 -tags interop ./test/interop/...
 
+# Power cuts and full disks, on loop devices: this needs root.
+test-disk:
+	go test -count=1 -timeout 2h -tags disk ./test/disk/...
+
 lint: $(LINT)
-	go vet -tags interop ./...
+	go vet -tags interop,disk ./...
 	GOARCH=arm go vet ./...
 	$(LINT) run
 
@@ -32,7 +38,7 @@ $(LINT):
 	mv bin/golangci-lint $@
 
 demo: build
-	go run ./test/demo -weir bin/weir
+	go run ./test/demo -weir bin/weir $(ARGS)
 
 # For more peers: make bench ARGS='-peer flashmq=/path/to/flashmq'
 bench: build

@@ -11,7 +11,7 @@ const (
 	caughtUpMessages = 1024
 	caughtUpBytes    = 256 << 10
 	// resumeRoom is the space to spare before a stalled publisher may retry.
-	resumeRoom          = 256 << 10
+	resumeRoom          = 512 << 10
 	fullWarningInterval = time.Minute
 )
 
@@ -57,7 +57,7 @@ func (tx *Tx) storeHasRoom(size int64) bool {
 	if !tx.roomKnown {
 		tx.room, tx.roomKnown = tx.b.store.Room()-tx.b.unwritten-tx.b.recordBytes, true
 	}
-	return tx.b.failure == nil && size+tx.own().size <= tx.room
+	return tx.b.failure == nil && max(size, tx.own().size) <= tx.room
 }
 
 // refuse counts a refusal against q, which is nil for a retained value.

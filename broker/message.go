@@ -2,6 +2,7 @@ package broker
 
 import (
 	"encoding/binary"
+	"slices"
 
 	"weir/internal/binread"
 )
@@ -110,7 +111,7 @@ func (g *Grant) merge(other *Grant) *Grant {
 	if len(other.Tags) == 0 && other.QoS <= g.QoS && (g.KeepRetain || !other.KeepRetain) {
 		return g
 	}
-	tags := append(g.Tags[:len(g.Tags):len(g.Tags)], other.Tags...)
+	tags := slices.Concat(g.Tags, other.Tags)
 	return &Grant{max(g.QoS, other.QoS), g.KeepRetain || other.KeepRetain, tags}
 }
 

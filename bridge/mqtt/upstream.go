@@ -17,9 +17,10 @@ import (
 const (
 	// DefaultKeepAlive is the default for Options.KeepAlive.
 	DefaultKeepAlive = 30 * time.Second
-	// DefaultWindow is the default for Options.Window, and MaxWindow its limit.
+	// DefaultWindow is the default for Options.Window.
 	DefaultWindow = 16384
-	MaxWindow     = 32768
+	// MaxWindow is its limit.
+	MaxWindow = 32768
 	// DefaultSessionExpiry is the default for Options.SessionExpiry.
 	DefaultSessionExpiry = 7 * 24 * time.Hour
 

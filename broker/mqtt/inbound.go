@@ -126,7 +126,7 @@ func (c *conn) apply(b *batch) error {
 	}
 	steps, messages := b.steps, b.messages
 	b.steps, b.messages = steps[:0], messages[len(messages):]
-	return c.transact(func(tx *broker.Tx, s *session) (err error) {
+	return c.transact(func(tx *broker.Tx, _ *session) (err error) {
 		if len(messages) > 0 {
 			tx.Pin(int64(b.pinned), len(messages))
 		}

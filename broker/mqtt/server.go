@@ -25,9 +25,10 @@ import (
 const (
 	// DefaultMaxPacketSize is the default for Options.MaxPacketSize.
 	DefaultMaxPacketSize = 16 << 20
-	// DefaultMaxInFlight is the default for Options.MaxInFlight, and MaxInFlight its limit.
+	// DefaultMaxInFlight is the default for Options.MaxInFlight.
 	DefaultMaxInFlight = 4096
-	MaxInFlight        = 1<<16 - 1 - ownIDs
+	// MaxInFlight is its limit.
+	MaxInFlight = 1<<16 - 1 - ownIDs
 	// ReceiveMaximum is how many QoS 1 and 2 messages a version 5 client may
 	// have unanswered: enough to fill a long link.
 	ReceiveMaximum = 16384

@@ -107,7 +107,7 @@ func (c *Conn) readSocket(fd uintptr) bool {
 		return true
 	}
 	Return(buf)
-	if err == syscall.EAGAIN { //nolint:errorlint // the hot path, and Read wraps nothing
+	if err == syscall.EAGAIN {
 		return false
 	}
 	if c.readErr = os.NewSyscallError("read", err); err == nil {

@@ -64,7 +64,8 @@ func (a *Assembler) Feed(data []byte) (whole []byte, publishes int, err error) {
 	have := len(a.partial) + len(data)
 	switch {
 	case have <= cap(a.partial):
-		whole = append(a.partial, data...)
+		a.partial = append(a.partial, data...)
+		whole = a.partial
 	case have < a.need:
 		whole = append(append(make([]byte, 0, min(2*have, a.need)), a.partial...), data...)
 	default:

@@ -1,0 +1,9 @@
+package wire_test
+
+import (
+	"testing"
+
+	"weir/test/seeded"
+)
+
+func TestMain(m *testing.M) { seeded.Main(m) }

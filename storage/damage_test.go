@@ -1,0 +1,137 @@
+package storage
+
+import (
+	"bytes"
+	"errors"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+)
+
+func edit(path string, change func(data []byte) []byte) error {
+	data, err := os.ReadFile(path)
+	return errors.Join(err, os.WriteFile(path, change(data), 0o600))
+}
+
+// written returns the part of a file before its trailing zeros.
+func written(data []byte) []byte {
+	return data[:max(len(bytes.TrimRight(data, "\x00")), min(1, len(data)))]
+}
+
+var harms = map[string]func(path string) error{
+	"delete": os.Remove,
+	"empty":  func(path string) error { return os.Truncate(path, 0) },
+	"zero the last page": func(path string) error {
+		return edit(path, func(data []byte) []byte { w := written(data); clear(w[max(0, len(w)-4096):]); return data })
+	},
+	"flip a bit": func(path string) error {
+		return edit(path, func(data []byte) []byte { data[len(written(data))/2] ^= 0x10; return data })
+	},
+}
+
+func TestItAlwaysStartsAndDeliversWhatIsIntact(t *testing.T) {
+	t.Parallel()
+	const total = 800
+	r := open(t, t.TempDir(), 16<<20)
+	for round := range 2 { // a sealed segment, and then one that a kill leaves
+		for range 20 {
+			r.add(1, 2, 500, record("session", "x"))
+			r.add(1, 18, 500)
+		}
+		if round == 0 {
+			r = r.reopen()
+		}
+	}
+	original := r.snapshot()
+	check(t, filepath.WalkDir(original, func(path string, entry fs.DirEntry, err error) error {
+		file := strings.TrimPrefix(path, original+"/")
+		for name, harm := range harms {
+			if entry.IsDir() {
+				break
+			}
+			t.Run(name+" "+file, func(t *testing.T) {
+				t.Parallel()
+				dir := copyFolder(t, original)
+				check(t, harm(filepath.Join(dir, file)))
+				r := open(t, dir, 16<<20)
+				r.next[1] = min(r.next[1], total)
+				found := r.read(1)
+				ext, whole := filepath.Ext(file), name == "delete" || name == "empty"
+				var mayLose uint64
+				switch hasChunks := strings.HasPrefix(file, segmentsDir) && (ext == walExt || ext == vlogExt || ext == tableExt); {
+				case hasChunks && whole:
+					mayLose = total / 2
+				case hasChunks:
+					mayLose = 20
+				}
+				// Damage at the very end of the log looks like a write that a power cut tore.
+				atEnd := found.Len() > 0 && len(found.Ranges()) == 1 && found.Min() == 1
+				if lost := total - found.Len(); lost > mayLose || lost > 0 && !atEnd && len(r.Usage().Damage) == 0 {
+					t.Fatalf("it holds %v, and reports %q", found.Ranges(), r.Usage().Damage)
+				}
+				r.add(1, 1, 10)
+				if after := r.reopen().read(1); after.Len() != found.Len()+1 {
+					t.Fatalf("it held %v, and after a write and a restart %v", found.Ranges(), after.Ranges())
+				}
+			})
+		}
+		return err
+	}))
+}
+
+func TestDamagedSegmentIsKeptAsideOnceItIsDrained(t *testing.T) {
+	t.Parallel()
+	r := open(t, t.TempDir(), 0)
+	r.add(1, 300, 1000)
+	dir, segment := r.opts.Dir, r.active.dir
+	r.close()
+	check(t, harms["flip a bit"](filepath.Join(segment, "000001"+vlogExt)))
+	r = open(t, dir, 0)
+	if found := r.read(1); found.Len() < 230 || found.Len() == 300 {
+		t.Fatalf("one bad block left %v", found.Ranges())
+	}
+	r.remove(1, 1, 301)
+	eventually(t, "it is set aside", func() bool { return diskUsage(filepath.Join(dir, damagedDir)) > 300000 })
+}
+
+func TestTornLastCommitIsLeftOutWhole(t *testing.T) {
+	t.Parallel()
+	r := open(t, t.TempDir(), 0)
+	r.add(1, 1, 10)
+	r.add(1, 300, 1000, record("torn", "x"))
+	dir := r.snapshot()
+	check(t, harms["flip a bit"](filepath.Join(dir, segmentsDir, r.active.String(), "000001"+vlogExt)))
+	r = open(t, dir, 0)
+	r.add(1, 2, 10)
+	r = r.reopen()
+	if r.holds(1, between(1, 4)); r.records("torn") != nil || len(r.Usage().Damage) > 0 {
+		t.Fatalf("records %q, damage %q", r.records(""), r.Usage().Damage)
+	}
+}
+
+func TestWhatAPowerCutLeavesInTheStateDatabaseIsNotDamage(t *testing.T) {
+	t.Parallel()
+	r := open(t, t.TempDir(), 0)
+	r.add(1, 0, 0, record("session", "x"))
+	dir, state := r.opts.Dir, r.state.dir()
+	r.close()
+	check(t, os.WriteFile(filepath.Join(state, "00009"+walExt), nil, 0o600))
+	check(t, os.WriteFile(filepath.Join(state, "000009"+vlogExt), nil, 0o600))
+	check(t, edit(filepath.Join(state, "MANIFEST"), func(data []byte) []byte { return append(data, 0, 0, 0, 4, 1, 2, 3, 4, 0, 0, 0, 0) }))
+	if r = open(t, dir, 0); !slices.Equal(r.records(""), []string{"session=x"}) || len(r.Usage().Damage) > 0 {
+		t.Fatalf("records %q, damage %q", r.records(""), r.Usage().Damage)
+	}
+}
+
+func TestErrorThatBadgerOnlyLogsIsAFailure(t *testing.T) {
+	t.Parallel()
+	r := open(t, t.TempDir(), 0)
+	r.add(1, 1, 10)
+	r.state.db.Opts().Logger.Errorf("Error while curlf sync: %v", "input/output error")
+	if err := r.checkpoint(); err == nil {
+		t.Fatal("the checkpoint succeeded")
+	}
+}
