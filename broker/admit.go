@@ -11,7 +11,7 @@ const (
 	caughtUpMessages = 1024
 	caughtUpBytes    = 256 << 10
 	// resumeRoom is the space to spare before a stalled publisher may retry.
-	resumeRoom          = 512 << 10
+	resumeRoom          = 1 << 20
 	fullWarningInterval = time.Minute
 )
 

@@ -190,7 +190,7 @@ func (tx *Tx) submit() *Receipt {
 	}
 	b.unwritten += r.size
 	switch {
-	case tx.haste == hasteNow, b.unwritten > b.unwrittenLimit()/2:
+	case tx.haste == hasteNow, b.backlogged(), tx.haste != hasteRacing && b.unwritten > b.unwrittenLimit()/2:
 		delay = 0
 	case tx.haste == hasteLazy && !tx.awaited:
 		delay = maxPatience

@@ -151,7 +151,7 @@ func (c *conn) refuse(cause error) {
 			p.ReasonCode, send = reason.Reason.ReturnCode()
 		}
 		if send {
-			_ = c.link.Send(c.encode(p), nil) // it is being closed either way
+			_ = c.link.Send(c.encode(p)) // it is being closed either way
 		}
 	}
 	c.link.CloseWrite()

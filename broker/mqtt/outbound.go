@@ -6,7 +6,6 @@ import (
 
 	"weir/broker"
 	"weir/broker/mqtt/wire"
-	"weir/broker/transport"
 )
 
 // The states of conn.writing.
@@ -20,9 +19,7 @@ const (
 const (
 	// One turn of the writer sends about this much.
 	turnMessages = 1024
-	turnBytes    = transport.BufferSize * 3 / 4
-	// copyLimit is the payload size from which a copy costs more than a write.
-	copyLimit = 32 << 10
+	turnBytes    = 1 << 20
 	// sharedWindow is how many messages of a group one member holds at most,
 	// so that a slow member leaves the rest to the others.
 	sharedWindow = 64
@@ -81,35 +78,28 @@ func (c *conn) write() {
 }
 
 func (c *conn) writeTurn() (more, over bool, err error) {
-	buf, t, s := transport.Borrow(), turns.Get().(*turn), c.session
+	g, t, s := c.link.Gather(), turns.Get().(*turn), c.session
 	s.mu.Lock()
-	out := c.take(buf[:0])
+	g.Out = c.take(g.Out)
 	if over = c.over; over && c.greeted {
-		out = append(out, c.farewell...)
+		g.Out = append(g.Out, c.farewell...)
 	} else if !over && c.holding == 0 {
 		c.pull(t)
 	}
 	s.mu.Unlock()
 
-	for i := 0; i < t.count && err == nil; i++ {
+	for i := range t.count {
 		m := c.packet(&t.pulled[i], t.ids[i], t.now)
 		if c.maxOutAlias > 0 {
 			c.alias(&m)
 		}
-		if len(m.Payload) < copyLimit {
-			out = m.Append(out, c.version)
-		} else {
-			err, out = c.link.Send(m.AppendHeader(out, c.version), m.Payload), buf[:0]
-		}
+		g.Out = m.AppendHeader(g.Out, c.version)
+		g.Body(m.Payload)
 	}
-	if len(out) > 0 && err == nil {
-		err = c.link.Send(out, nil)
-	}
-	more = t.changed
+	err, more = g.Finish(), t.changed
 	clear(t.pulled[:t.count])
 	t.count, t.changed = 0, false
 	turns.Put(t)
-	transport.Return(buf)
 	return more, over, err
 }
 

@@ -14,19 +14,19 @@ import (
 	"github.com/coder/websocket"
 )
 
-// BufferSize is the size of the buffers that Borrow lends.
-const BufferSize = 128 << 10
+// bufferSize is the size of the buffers that borrow lends.
+const bufferSize = 256 << 10
 
-// Buffer is scratch space for one read or one write.
-type Buffer = [BufferSize]byte
+// buffer is scratch space for one read or one write.
+type buffer = [bufferSize]byte
 
-var buffers = sync.Pool{New: func() any { return new(Buffer) }}
+var buffers = sync.Pool{New: func() any { return new(buffer) }}
 
-// Borrow lends a buffer, to give back with Return.
-func Borrow() *Buffer { return buffers.Get().(*Buffer) }
+// borrow lends a buffer, to give back with giveBack.
+func borrow() *buffer { return buffers.Get().(*buffer) }
 
-// Return gives back a buffer from Borrow.
-func Return(b *Buffer) { buffers.Put(b) }
+// giveBack gives back a buffer from borrow.
+func giveBack(b *buffer) { buffers.Put(b) }
 
 // Conn is a connection. It may have one reader and one writer at a time.
 type Conn struct {
@@ -35,7 +35,7 @@ type Conn struct {
 	ws     *websocket.Conn
 	frame  io.Reader // the rest of a WebSocket message
 
-	borrowed *Buffer
+	borrowed *buffer
 	filled   int
 	readErr  error
 	readOnce func(fd uintptr) bool // kept, as making it would allocate on each read
@@ -90,14 +90,14 @@ func (c *Conn) Receive(use func([]byte)) (err error) {
 			use(c.borrowed[:c.filled])
 			err = nil // it will come again
 		}
-		Return(c.borrowed)
+		giveBack(c.borrowed)
 		c.borrowed, c.filled = nil, 0
 	}
 	return err
 }
 
 func (c *Conn) readSocket(fd uintptr) bool {
-	buf := Borrow()
+	buf := borrow()
 	n, err := syscall.Read(int(fd), buf[:])
 	for errors.Is(err, syscall.EINTR) {
 		n, err = syscall.Read(int(fd), buf[:])
@@ -106,7 +106,7 @@ func (c *Conn) readSocket(fd uintptr) bool {
 		c.borrowed, c.filled = buf, n
 		return true
 	}
-	Return(buf)
+	giveBack(buf)
 	if err == syscall.EAGAIN {
 		return false
 	}
@@ -123,10 +123,10 @@ func (c *Conn) readTLS() error {
 	if n == 0 {
 		return err
 	}
-	c.borrowed = Borrow()
+	c.borrowed = borrow()
 	c.filled = copy(c.borrowed[:], first[:])
 	c.socket.noWait = true
-	for err == nil && c.filled < BufferSize {
+	for err == nil && c.filled < bufferSize {
 		n, err = c.tls.Read(c.borrowed[c.filled:])
 		c.filled += n
 	}
@@ -147,7 +147,7 @@ func (c *Conn) readWebSocket() error {
 		}
 		c.frame = frame
 	}
-	c.borrowed = Borrow()
+	c.borrowed = borrow()
 	n, err := c.frame.Read(c.borrowed[:])
 	if c.filled = n; errors.Is(err, io.EOF) {
 		c.frame, err = nil, nil
@@ -155,19 +155,8 @@ func (c *Conn) readWebSocket() error {
 	return err
 }
 
-// Send writes the parts in order.
-func (c *Conn) Send(head, body []byte) error {
-	if c.ws == nil && c.tls == nil && len(body) > 0 {
-		_, err := (&net.Buffers{head, body}).WriteTo(c.socket.TCPConn)
-		return err
-	}
-	if err := c.write(head); err != nil || len(body) == 0 {
-		return err
-	}
-	return c.write(body)
-}
-
-func (c *Conn) write(p []byte) (err error) {
+// Send writes p.
+func (c *Conn) Send(p []byte) (err error) {
 	switch {
 	case c.ws != nil:
 		err = c.ws.Write(context.Background(), websocket.MessageBinary, p)

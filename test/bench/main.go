@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -51,6 +52,7 @@ func run() (err error) {
 		return err
 	})
 	flag.Parse()
+	debug.SetGCPercent(1000) // the load generator shares the cores
 	wanted, err := regexp.Compile("(?i)" + *only)
 	if err != nil {
 		return err

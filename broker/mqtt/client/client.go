@@ -52,7 +52,7 @@ type Conn struct {
 }
 
 // Connect dials a server and completes the handshake. A refusal is a *wire.Error.
-// A login in the endpoint's URL is used unless the options have one.
+// A login in the endpoint's URL comes before the options'.
 func Connect(ctx context.Context, server transport.Endpoint, opts Options) (*Conn, error) {
 	link, err := opts.Dialer.Dial(ctx, server)
 	if err != nil {
@@ -60,9 +60,9 @@ func Connect(ctx context.Context, server transport.Endpoint, opts Options) (*Con
 	}
 	c := &Conn{Version: opts.Version, link: link, timeout: opts.WriteTimeout}
 	c.in.Limit = cmp.Or(opts.MaxPacketSize, wire.MaxPacketSize)
-	if server.User != nil && opts.Username == "" {
+	if server.User != nil {
 		password, _ := server.User.Password()
-		opts.Username, opts.Password = server.User.Username(), cmp.Or(opts.Password, password)
+		opts.Username, opts.Password = server.User.Username(), cmp.Or(password, opts.Password)
 	}
 	stop := context.AfterFunc(ctx, link.Close)
 	if err = c.handshake(opts); !stop() {
@@ -145,7 +145,7 @@ func (c *Conn) Write(parts ...[]byte) error {
 				n = min(n, writePiece)
 				c.link.SetWriteDeadline(time.Now().Add(c.timeout))
 			}
-			if err := c.link.Send(part[:n], nil); err != nil {
+			if err := c.link.Send(part[:n]); err != nil {
 				return err
 			}
 			part = part[n:]
