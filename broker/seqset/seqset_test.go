@@ -48,3 +48,22 @@ func TestSetBehavesAsAMapOfNumbers(t *testing.T) {
 		}
 	})
 }
+
+func TestManyGapsOpenAndCloseInAnyOrder(t *testing.T) {
+	const n = 30000
+	var set seqset.Set
+	set.Add(0, n)
+	for _, offset := range []uint64{1, 0} {
+		for seq := offset; seq < n; seq += 3 {
+			set.Remove(seq, seq+1)
+		}
+	}
+	if next, _ := set.Next(9000); set.Len() != n/3 || len(set.Ranges()) != n/3 || next != 9002 || set.Count(3, 3003) != 1000 {
+		t.Fatalf("%d numbers in %d ranges", set.Len(), len(set.Ranges()))
+	}
+	set.Remove(3000, 6000)
+	set.Add(10, 20000)
+	if copied := set.Clone(); copied.Len() != 3+19990+3334 || copied.Ranges()[3] != (seqset.Range{From: 10, To: 20001}) {
+		t.Fatalf("%d numbers, from %v", copied.Len(), copied.Ranges()[:5])
+	}
+}
