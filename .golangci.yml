@@ -9,13 +9,13 @@ linters:
     staticcheck:
       checks: [all, -QF1008, -QF1010, -ST1000, -ST1003]
     errcheck:
-      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln, os.RemoveAll, (*os.File).Close, (io.ReadCloser).Close]
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln, os.RemoveAll, (*os.File).Close, (io.ReadCloser).Close, (*weir.Gateway).Close]
     depguard:
       rules:
         core:
-          files: ["**/broker/*.go", "**/broker/topic/*.go", "**/broker/seqset/*.go", "!$test"]
+          files: ["**/broker/*.go", "**/broker/{topic,seqset,selector,props}/*.go", "!$test"]
           list-mode: lax
-          allow: [weir/broker/topic, weir/broker/seqset, weir/internal]
+          allow: [weir/broker/topic, weir/broker/seqset, weir/broker/selector, weir/broker/props, weir/internal]
           deny:
             - {pkg: weir, desc: imports point toward the core}
             - {pkg: net, desc: the core has no sockets}
@@ -30,6 +30,11 @@ linters:
           files: ["**/broker/*/**", "!**/broker/mqtt/**", "!$test"]
           deny:
             - {pkg: weir/broker/mqtt, desc: front ends never import each other}
+        not-stomp:
+          files: ["**/broker/*/**", "!**/broker/stomp/**", "!$test"]
+          deny:
+            - {pkg: weir/broker/stomp, desc: front ends never import each other}
+            - {pkg: weir/broker/rest, desc: front ends never import each other}
         storage:
           files: ["**/storage/**", "!$test"]
           list-mode: lax

@@ -10,11 +10,18 @@ import (
 // Config describes a gateway. Its zero value is the defaults. The TOML names
 // are those of the configuration file; docs/configuration.md describes each.
 type Config struct {
-	Name      string           `toml:"name"`
-	Storage   StorageConfig    `toml:"storage"`
-	MQTT      MQTTConfig       `toml:"mqtt"`
+	Name    string        `toml:"name"`
+	Storage StorageConfig `toml:"storage"`
+	MQTT    MQTTConfig    `toml:"mqtt"`
+	STOMP   STOMPConfig   `toml:"stomp"`
+	HTTP    HTTPConfig    `toml:"http"`
+	// Listeners is the default ones if it is nil, and none if it is empty.
 	Listeners []ListenerConfig `toml:"listener"`
 	Bridges   []BridgeConfig   `toml:"bridge"`
+
+	QueueDefaults QueueDefaults  `toml:"queue_defaults"`
+	Queues        []QueueConfig  `toml:"queue"`
+	Diverts       []DivertConfig `toml:"divert"`
 
 	// Log is where the gateway logs. Nil is slog.Default.
 	Log *slog.Logger `toml:"-"`
@@ -36,6 +43,18 @@ type MQTTConfig struct {
 	MaxKeepAlive     Duration `toml:"max_keep_alive"`
 	MaxSessionExpiry Duration `toml:"max_session_expiry"`
 	ConnectTimeout   Duration `toml:"connect_timeout"`
+}
+
+// STOMPConfig is the [stomp] table.
+type STOMPConfig struct {
+	MaxFrameSize   Size     `toml:"max_frame_size"`
+	Prefetch       int      `toml:"prefetch"`
+	ConnectTimeout Duration `toml:"connect_timeout"`
+}
+
+// HTTPConfig is the [http] table.
+type HTTPConfig struct {
+	MaxBodySize Size `toml:"max_body_size"`
 }
 
 // ListenerConfig is a [[listener]] table.
@@ -71,6 +90,7 @@ type BridgeConfig struct {
 // RouteConfig is a [[bridge.in]] table, and the start of a [[bridge.out]] one.
 type RouteConfig struct {
 	Filter      string `toml:"filter"`
+	Selector    string `toml:"selector"`
 	StripPrefix string `toml:"strip_prefix"`
 	AddPrefix   string `toml:"add_prefix"`
 	QoS         *int   `toml:"qos"`
@@ -90,8 +110,51 @@ type Limits struct {
 	WhenFull    string `toml:"when_full"`
 }
 
-// DefaultMQTT is where a gateway with no listeners serves MQTT.
-const DefaultMQTT = "mqtt://127.0.0.1:1883"
+// QueuePolicy is the settings that [queue_defaults] and each [[queue]] share.
+type QueuePolicy struct {
+	Limits
+	MaxAge             Duration  `toml:"max_age"`
+	ExpiryAddress      *string   `toml:"expiry_address"`
+	MaxAttempts        *int      `toml:"max_attempts"`
+	RedeliveryDelay    *Duration `toml:"redelivery_delay"`
+	MaxRedeliveryDelay Duration  `toml:"max_redelivery_delay"`
+	DeadLetterAddress  *string   `toml:"dead_letter_address"`
+	Retention          Duration  `toml:"retention"`
+}
+
+// QueueDefaults is the [queue_defaults] table.
+type QueueDefaults struct {
+	QueuePolicy
+	DeleteAfter  Duration `toml:"delete_after"`
+	DuplicateIDs int      `toml:"duplicate_ids"`
+}
+
+// QueueConfig is a [[queue]] table.
+type QueueConfig struct {
+	Name         string `toml:"name"`
+	Address      string `toml:"address"`
+	Routing      string `toml:"routing"`
+	Selector     string `toml:"selector"`
+	Exclusive    bool   `toml:"exclusive"`
+	LastValueKey string `toml:"last_value_key"`
+	RingSize     int    `toml:"ring_size"`
+	QueuePolicy
+}
+
+// DivertConfig is a [[divert]] table.
+type DivertConfig struct {
+	Address   string `toml:"address"`
+	To        string `toml:"to"`
+	Selector  string `toml:"selector"`
+	Exclusive bool   `toml:"exclusive"`
+}
+
+// The default listeners.
+const (
+	DefaultMQTT  = "mqtt://127.0.0.1:1883"
+	DefaultSTOMP = "stomp://127.0.0.1:61613"
+	DefaultHTTP  = "http://127.0.0.1:8161"
+)
 
 // DataDir returns the data folder: Storage.Dir, or weir in the user's state folder.
 func (c *Config) DataDir() (string, error) {

@@ -1,10 +1,13 @@
-// Package weir is an edge message broker: it serves MQTT, keeps messages on
+// Package weir is an edge message broker: it serves MQTT, STOMP and HTTP, keeps messages on
 // disk through outages and power cuts, and bridges them to an upstream broker.
 //
 // Start turns a Config into a running Gateway, in the caller's process.
 package weir
 
 import (
+	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -13,22 +16,29 @@ import (
 	"time"
 
 	"weir/bridge"
+	mqttbridge "weir/bridge/mqtt"
 	"weir/broker"
 	"weir/broker/admin"
+	"weir/broker/front"
 	"weir/broker/mqtt"
+	"weir/broker/rest"
+	"weir/broker/stomp"
 	"weir/broker/transport"
 	"weir/storage"
 )
 
 // Gateway is a running broker, with its listeners and bridges.
 type Gateway struct {
-	name    string
-	log     *slog.Logger
-	started time.Time
+	name       string
+	log        *slog.Logger
+	started    time.Time
+	maxMessage int64
 
 	store     *storage.Store
 	broker    *broker.Broker
 	mqtt      *mqtt.Server
+	stomp     *stomp.Server
+	rest      *rest.Server
 	admin     *admin.Server
 	listeners []*transport.Listener
 	bridges   []*bridge.Bridge
@@ -46,7 +56,7 @@ func Start(config Config) (*Gateway, error) {
 	if err := p.err(); err != nil {
 		return nil, err
 	}
-	g := &Gateway{name: p.name, log: p.log, started: time.Now(), closing: make(chan struct{})}
+	g := &Gateway{name: p.name, log: p.log, started: time.Now(), maxMessage: p.storage.MaxMessage, closing: make(chan struct{})}
 	if err := g.open(p); err != nil {
 		return nil, errors.Join(err, g.Close())
 	}
@@ -74,16 +84,40 @@ func (g *Gateway) open(p *plan) (err error) {
 	if g.admin, err = admin.Listen(p.storage.Dir); err != nil {
 		return err
 	}
-	g.broker = broker.New(g.store, p.broker)
+	if g.broker, err = broker.New(g.store, p.broker); err != nil {
+		return err
+	}
+	g.stomp, g.rest = stomp.NewServer(g.broker, p.stomp), rest.NewServer(g.broker, p.rest)
+	if p.mqtt.GatewayID, err = g.identify(); err != nil {
+		return err
+	}
 	if g.mqtt, err = mqtt.NewServer(g.broker, p.mqtt); err != nil {
 		return fmt.Errorf("restoring sessions: %w", err)
 	}
 	return nil
 }
 
+// identify returns what tells this gateway from others. It outlasts a restart,
+// and differs between gateways that were cloned from one image and then named.
+func (g *Gateway) identify() (string, error) {
+	const key = "gateway/id"
+	var seed string
+	err := g.broker.Records(key, func(_ string, value []byte) { seed = string(value) })
+	if seed == "" && err == nil {
+		seed = rand.Text()
+		tx := g.broker.Begin(nil)
+		tx.Put(key, []byte(seed))
+		tx.End()
+	}
+	sum := sha256.Sum256([]byte(seed + g.name))
+	return base64.RawURLEncoding.EncodeToString(sum[:9]), err
+}
+
 func (g *Gateway) serve(p *plan) {
-	for _, config := range p.bridges {
-		g.bridges = append(g.bridges, bridge.New(g.broker, config))
+	for _, b := range p.bridges {
+		b.mqtt.Client.GatewayID = p.mqtt.GatewayID
+		b.Upstream = mqttbridge.New(b.mqtt)
+		g.bridges = append(g.bridges, bridge.New(g.broker, b.Config))
 	}
 	tx := g.broker.Begin(nil)
 	tx.DeleteEmptyOrphans()
@@ -97,16 +131,24 @@ func (g *Gateway) serve(p *plan) {
 
 	for i, l := range g.listeners {
 		access := p.listeners[i].access
-		g.workers.Go(func() { l.Serve(func(c *transport.Conn) { g.mqtt.Serve(c, access) }) })
+		g.workers.Go(func() { l.Serve(func(c *transport.Conn) { g.serveConn(c, access) }, g.rest.Handler(access)) })
 		g.log.Info("listening", "url", l.Endpoint().String())
 	}
 	for _, b := range g.bridges {
 		b.Start()
 	}
-	g.admin.Mux.Handle("GET "+admin.StatusPath, admin.JSON(g.Status))
+	g.routeAPI()
 	g.workers.Go(g.admin.Serve)
 	g.workers.Go(func() { g.meter.run(g.broker, g.closing) })
 	g.log.Info("ready", "name", g.name, "data", p.storage.Dir, "took", time.Since(g.started).Round(time.Millisecond))
+}
+
+func (g *Gateway) serveConn(c *transport.Conn, access front.Access) {
+	if c.Protocol == transport.STOMP {
+		g.stomp.Serve(c, access)
+	} else {
+		g.mqtt.Serve(c, access)
+	}
 }
 
 // Listeners returns the URLs that the gateway serves, in the Config's order,
@@ -132,12 +174,17 @@ func (g *Gateway) Close() error {
 		}
 		if g.mqtt != nil {
 			g.workers.Go(g.mqtt.Close)
+			g.workers.Go(g.stomp.Close)
+			g.workers.Go(g.rest.Close)
 		}
 		for _, b := range g.bridges {
 			g.workers.Go(b.Close)
 		}
 		if g.workers.Wait(); g.broker != nil {
 			g.closeErr = g.broker.Close()
+		}
+		if g.admin != nil {
+			g.admin.Wait()
 		}
 		if g.store != nil {
 			g.closeErr = errors.Join(g.closeErr, g.store.Close())

@@ -2,7 +2,6 @@ package weir
 
 import (
 	"cmp"
-	"crypto/rand"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -13,9 +12,11 @@ import (
 	"regexp"
 	"time"
 
-	"weir/bridge"
 	"weir/broker"
+	"weir/broker/front"
 	"weir/broker/mqtt"
+	"weir/broker/rest"
+	"weir/broker/stomp"
 	"weir/broker/transport"
 	"weir/storage"
 )
@@ -42,15 +43,17 @@ type plan struct {
 	storage   storage.Options
 	broker    broker.Options
 	mqtt      mqtt.Options
+	stomp     stomp.Options
+	rest      rest.Options
 	listeners []listenerPlan
-	bridges   []bridge.Config
+	bridges   []bridgePlan
 
 	mistakes, warnings []*ConfigError
 }
 
 type listenerPlan struct {
 	transport.ListenOptions
-	access mqtt.Access
+	access front.Access
 }
 
 func (p *plan) err() error {
@@ -88,6 +91,8 @@ func within[T int | Size | Duration](p *plan, key string, value, byDefault, leas
 
 const (
 	second = Duration(time.Second)
+	// maxMessage leaves room for headers within the largest MQTT packet.
+	maxMessage = 254 << 20
 	// These are the longest that MQTT can say.
 	maxKeepAlive = math.MaxUint16 * second
 	maxExpiry    = (math.MaxUint32 - 1) * second
@@ -103,23 +108,30 @@ func (c *Config) plan() *plan {
 	if err != nil {
 		p.failf("storage.dir", "it must be set, as there is no home folder: %v", err)
 	}
-	packetSize := within(p, "mqtt.max_packet_size", c.MQTT.MaxPacketSize, mqtt.DefaultMaxPacketSize, 64, 255<<20)
+	packetSize := within(p, "mqtt.max_packet_size", c.MQTT.MaxPacketSize, mqtt.DefaultMaxPacketSize, 64, maxMessage)
+	p.stomp = stomp.Options{
+		Product: "Weir/" + Version(), Log: p.log,
+		MaxFrameSize:   int(within(p, "stomp.max_frame_size", c.STOMP.MaxFrameSize, stomp.DefaultMaxFrameSize, 1<<10, maxMessage)),
+		Prefetch:       within(p, "stomp.prefetch", c.STOMP.Prefetch, 0, 1, stomp.MaxPrefetch),
+		ConnectTimeout: time.Duration(within(p, "stomp.connect_timeout", c.STOMP.ConnectTimeout, 0, second/10, 600*second)),
+	}
+	p.rest.MaxBodySize = int64(within(p, "http.max_body_size", c.HTTP.MaxBodySize, rest.DefaultMaxBodySize, 1, maxMessage))
 	p.storage = storage.Options{
-		Dir: dir, MaxMessage: int64(packetSize), Log: p.log,
+		Dir: dir, MaxMessage: max(int64(packetSize), int64(p.stomp.MaxFrameSize), p.rest.MaxBodySize), Log: p.log,
 		MaxSize: int64(within(p, "storage.max_size", c.Storage.MaxSize, 0, storage.MinSize, math.MaxInt64)),
 	}
 	p.broker = broker.Options{Log: p.log, Memory: int64(within(p, "storage.memory", c.Storage.Memory, broker.DefaultMemory, 1<<20, 1<<30))}
 	p.mqtt = mqtt.Options{
-		// A new one at each start, so that gateways cloned from one image differ.
-		GatewayID: rand.Text()[:12], Log: p.log, MaxPacketSize: int(packetSize),
+		Log: p.log, MaxPacketSize: int(packetSize),
 		MaxInFlight:      within(p, "mqtt.max_in_flight", c.MQTT.MaxInFlight, mqtt.DefaultMaxInFlight, 1, mqtt.MaxInFlight),
 		MaxKeepAlive:     time.Duration(within(p, "mqtt.max_keep_alive", c.MQTT.MaxKeepAlive, 0, second, maxKeepAlive)),
 		MaxSessionExpiry: time.Duration(within(p, "mqtt.max_session_expiry", c.MQTT.MaxSessionExpiry, 0, second, maxExpiry)),
 		ConnectTimeout:   time.Duration(within(p, "mqtt.connect_timeout", c.MQTT.ConnectTimeout, 0, second/10, 600*second)),
 	}
+	p.addQueues(c)
 	listeners := c.Listeners
-	if len(listeners) == 0 {
-		listeners = []ListenerConfig{{URL: DefaultMQTT}}
+	if listeners == nil {
+		listeners = []ListenerConfig{{URL: DefaultMQTT}, {URL: DefaultSTOMP}, {URL: DefaultHTTP}}
 	}
 	for i, l := range listeners {
 		p.addListener(fmt.Sprintf("listener[%d]", i), l)

@@ -12,6 +12,7 @@ import (
 
 	"weir/bridge"
 	mqttbridge "weir/bridge/mqtt"
+	"weir/broker"
 	"weir/broker/mqtt/client"
 	"weir/broker/mqtt/wire"
 	"weir/broker/topic"
@@ -21,13 +22,18 @@ import (
 // maxPrefix keeps a prefixed topic within what MQTT can carry.
 const maxPrefix = 1024
 
+type bridgePlan struct {
+	bridge.Config
+	mqtt mqttbridge.Options
+}
+
 func (p *plan) addBridge(key string, c *BridgeConfig, resolver *net.Resolver) {
 	switch {
 	case c.Name == "":
 		p.failf(key+".name", `a bridge needs one, such as name = "dc"`)
 	case strings.Contains(c.Name, "/"):
 		p.failf(key+".name", "it cannot contain a slash")
-	case slices.ContainsFunc(p.bridges, func(other bridge.Config) bool { return other.Name == c.Name }):
+	case slices.ContainsFunc(p.bridges, func(other bridgePlan) bool { return other.Name == c.Name }):
 		p.failf(key+".name", "another bridge is called %q: give each its own name", c.Name)
 	}
 	b := bridge.Config{
@@ -43,11 +49,10 @@ func (p *plan) addBridge(key string, c *BridgeConfig, resolver *net.Resolver) {
 	if len(b.Out)+len(b.In) == 0 {
 		p.warnings = append(p.warnings, &ConfigError{key, `it has no route, so it forwards nothing: add [[bridge.out]] with filter = "#"`})
 	}
-	b.Upstream = mqttbridge.New(mqttbridge.Options{
+	p.bridges = append(p.bridges, bridgePlan{b, mqttbridge.Options{
 		Client: p.mqttClient(key, c, transport.Dialer{TLS: p.clientTLS(key, c), Resolver: resolver}), In: b.In,
 		Window: within(p, key+".max_in_flight", c.MaxInFlight, mqttbridge.DefaultWindow, 1, mqttbridge.MaxWindow),
-	})
-	p.bridges = append(p.bridges, b)
+	}})
 }
 
 func (p *plan) servers(key string, c *BridgeConfig) (servers []transport.Endpoint) {
@@ -56,6 +61,9 @@ func (p *plan) servers(key string, c *BridgeConfig) (servers []transport.Endpoin
 	}
 	for i, text := range c.Servers {
 		server, err := transport.ParseEndpoint(text)
+		if err == nil && server.Protocol != transport.MQTT {
+			err = fmt.Errorf("a bridge speaks MQTT, and not %s://", server.Scheme)
+		}
 		if p.check(fmt.Sprintf("%s.servers[%d]", key, i), err) {
 			servers = append(servers, server)
 		}
@@ -90,7 +98,7 @@ func (p *plan) mqttClient(key string, c *BridgeConfig, dialer transport.Dialer) 
 	}
 	return client.Options{
 		Dialer: dialer, Version: version, Username: c.Username, Password: c.Password,
-		ClientID: cmp.Or(c.ClientID, p.name+"."+c.Name), GatewayID: p.mqtt.GatewayID, MaxPacketSize: p.mqtt.MaxPacketSize,
+		ClientID: cmp.Or(c.ClientID, p.name+"."+c.Name), MaxPacketSize: p.mqtt.MaxPacketSize,
 		KeepAlive:     time.Duration(within(p, key+".keep_alive", c.KeepAlive, Duration(mqttbridge.DefaultKeepAlive), second, maxKeepAlive)),
 		SessionExpiry: time.Duration(within(p, key+".session_expiry", c.SessionExpiry, Duration(mqttbridge.DefaultSessionExpiry), second, maxExpiry)),
 		WriteTimeout:  cmp.Or(time.Duration(c.Timeout), bridge.DefaultTimeout),
@@ -98,7 +106,7 @@ func (p *plan) mqttClient(key string, c *BridgeConfig, dialer transport.Dialer) 
 }
 
 func (p *plan) route(key string, c RouteConfig) bridge.Route {
-	r := bridge.Route{Filter: cmp.Or(c.Filter, "#"), StripPrefix: c.StripPrefix, AddPrefix: c.AddPrefix, QoS: 1}
+	r := bridge.Route{Match: broker.Match{Filter: cmp.Or(c.Filter, "#"), Selector: p.selector(key, c.Selector)}, StripPrefix: c.StripPrefix, AddPrefix: c.AddPrefix, QoS: 1}
 	if p.check(key+".filter", topic.CheckFilter(r.Filter)) && strings.HasPrefix(r.Filter, "$share/") {
 		p.failf(key+".filter", "a route cannot be a shared subscription")
 	}

@@ -3,12 +3,13 @@ package weir
 import (
 	"cmp"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"time"
 
 	"weir/bridge"
 	"weir/broker"
-	"weir/broker/mqtt"
+	"weir/broker/front"
 	"weir/storage"
 )
 
@@ -24,7 +25,7 @@ func Version() string {
 }
 
 // Client describes a connected client.
-type Client = mqtt.Client
+type Client = front.Client
 
 // Status is a snapshot of a gateway, and what `weir status --json` prints.
 type Status struct {
@@ -50,6 +51,8 @@ func (g *Gateway) Status() Status {
 		Status: g.broker.Status(), Disk: g.store.Usage(), Bridges: []bridge.Status{},
 	}
 	s.Clients, s.OfflineSessions = g.mqtt.Clients()
+	s.Clients = append(s.Clients, g.stomp.Clients()...)
+	slices.SortFunc(s.Clients, func(a, b Client) int { return cmp.Compare(a.ID, b.ID) })
 	s.ReceivedPerSecond, s.DeliveredPerSecond = g.meter.rates(sample{time.Now(), s.Received, s.Delivered})
 	for _, b := range g.bridges {
 		s.Bridges = append(s.Bridges, b.Status())

@@ -146,7 +146,9 @@ func (b *Bridge) run(ctx context.Context) {
 			if healthy, err = b.serve(ctx, link, b.config.Servers[server]); healthy {
 				backoff = minBackoff
 			}
-			if !healthy || errors.Is(err, errStalled) { // it answers, but is no use
+			if errors.Is(err, errResume) {
+				first = server
+			} else if !healthy || errors.Is(err, errStalled) { // it answers, but is no use
 				first = (server + 1) % len(b.config.Servers)
 			}
 			began, reported = time.Now(), false
@@ -171,12 +173,12 @@ func (b *Bridge) serve(ctx context.Context, link Link, server transport.Endpoint
 	var before uint64
 	b.note(func(s *Status) {
 		s.State, s.Since, s.Error, s.Connects = Connected, began, "", s.Connects+1
-		s.Server, s.Protocol, s.Window, before = server.String(), terms.Protocol, terms.Window, s.Sent
+		s.Server, s.Protocol, s.Window, before = server.String(), terms.Protocol, terms.Window, s.Sent+s.Received
 	})
 	err = fmt.Errorf("%s: %w", server, newUplink(b, link).run(ctx))
 	b.note(func(s *Status) {
 		s.State, s.Since, s.Server, s.Protocol, s.Window, s.Error = Connecting, time.Now(), "", "", 0, err.Error()
-		healthy = s.Sent > before || time.Since(began) > steadyAfter
+		healthy = s.Sent+s.Received > before || time.Since(began) > steadyAfter
 	})
 	if ctx.Err() == nil {
 		b.log.Warn("the upstream link is down", "error", err)

@@ -91,6 +91,8 @@ type Arrivals struct {
 	Messages []Incoming
 	// Pinned is the memory that the messages keep alive.
 	Pinned int64
+	// Midway means that a message is on its way in, with any outcomes behind it.
+	Midway bool
 	// Problem is something wrong that does not end the link.
 	Problem error
 }

@@ -20,7 +20,9 @@ func (u *uplink) receive() error {
 	for {
 		err := u.link.Receive(&got)
 		u.state.Lock()
-		u.heard = time.Now()
+		if u.heard = time.Now(); got.Midway {
+			u.waitedFrom = u.heard
+		}
 		err = cmp.Or(u.settle(got.Outcomes), err)
 		if got.Problem != nil {
 			u.complain(got.Problem)
@@ -37,9 +39,10 @@ func (u *uplink) receive() error {
 }
 
 // localTopic returns the topic that the first matching in route gives, or "".
-func (b *Bridge) localTopic(upstream string) string {
+func (b *Bridge) localTopic(m *broker.Message) string {
+	upstream := m.Topic
 	for i := range b.config.In {
-		if route := &b.config.In[i]; upstream != "" && topic.Match(route.Filter, upstream) {
+		if route := &b.config.In[i]; upstream != "" && b.broker.Matches(route.Match, m) {
 			if local := route.AddPrefix + route.strip(upstream); len(local) <= topic.MaxLength {
 				return local
 			}
@@ -57,7 +60,7 @@ func (u *uplink) publish(got *Arrivals) {
 	messages, ids := make([]broker.Message, len(got.Messages)), make([]uint64, 0, len(got.Messages))
 	for i, in := range got.Messages {
 		messages[i] = in.Msg
-		messages[i].Topic, messages[i].Expires = u.localTopic(in.Msg.Topic), u.broker.ExpiresIn(in.TTL)
+		messages[i].Topic, messages[i].Expires = u.localTopic(&messages[i]), u.broker.ExpiresIn(in.TTL)
 	}
 	var received, ignored uint64
 	tx := u.broker.Begin(&u.publisher)

@@ -11,8 +11,8 @@ import (
 type Route struct {
 	// Name names an out route's queue. It is the filter by default.
 	Name string
-	// Filter matches topics on the side that the messages come from.
-	Filter string
+	// Match picks messages on the side that they come from.
+	broker.Match
 	// StripPrefix comes off a topic, and then AddPrefix goes on.
 	StripPrefix, AddPrefix string
 	// QoS is how the messages cross: 0 or 1.
@@ -57,19 +57,16 @@ func (b *Bridge) openRoutes() {
 	for i := range b.config.Out {
 		route := &b.config.Out[i]
 		name := route.QueueName(b.config.Name)
-		binding := broker.Binding{Filter: route.Filter, Grant: grant, NoLocal: true}
+		binding := broker.Binding{Match: route.Match, Grant: grant, NoLocal: true}
 		for _, earlier := range b.config.Out[:i] { // or a message would arrive twice on one topic
 			if earlier.StripPrefix == route.StripPrefix && earlier.AddPrefix == route.AddPrefix {
-				binding.Except = append(binding.Except, earlier.Filter)
+				binding.Except = append(binding.Except, earlier.Match)
 			}
 		}
 
 		tx := b.broker.Begin(nil)
 		isNew := tx.Queue(name) == nil
-		q := tx.Declare(name, broker.QueueOptions{
-			Durable: true, KeepQoS0: true, Owner: b.owner(),
-			MaxMessages: route.MaxMessages, MaxBytes: route.MaxBytes, DropOldest: route.DropOldest,
-		})
+		q := tx.Declare(name, b.options(route))
 		// What was set aside gets one more try at each start, as its cause may be mended.
 		if aside := tx.Queue(name + asideSuffix); aside != nil && tx.Depth(aside) > 0 {
 			b.lanes = append(b.lanes, &lane{route: route, queue: b.aside(tx, route), until: tx.Next(aside)})
@@ -90,7 +87,14 @@ func (b *Bridge) openRoutes() {
 }
 
 func (b *Bridge) aside(tx *broker.Tx, route *Route) *broker.Queue {
-	return tx.Declare(route.QueueName(b.config.Name)+asideSuffix, broker.QueueOptions{Durable: true, KeepQoS0: true})
+	return tx.Declare(route.QueueName(b.config.Name)+asideSuffix, b.options(route))
+}
+
+func (b *Bridge) options(route *Route) broker.QueueOptions {
+	return broker.QueueOptions{
+		Durable: true, KeepQoS0: true, Owner: b.owner(),
+		MaxMessages: route.MaxMessages, MaxBytes: route.MaxBytes, DropOldest: route.DropOldest,
+	}
 }
 
 // owner marks what the bridge brings in, so that it does not send that back.

@@ -28,7 +28,10 @@ const (
 	stallCheck = time.Second
 )
 
-var errStalled = errors.New("the server is not taking messages")
+var (
+	errStalled = errors.New("the server is not taking messages")
+	errResume  = errors.New("there is room again: reconnecting so that the server sends what was refused")
+)
 
 // uplink runs one Link, with a goroutine that sends and one that receives.
 type uplink struct {
@@ -77,7 +80,7 @@ func newUplink(b *Bridge, link Link) *uplink {
 func (u *uplink) run(parent context.Context) error {
 	tx := u.broker.Begin(nil)
 	for _, l := range u.lanes {
-		l.consumer = tx.Consume(l.queue, u.wake)
+		l.consumer = tx.Consume(l.queue, u.wake, broker.Terms{})
 	}
 	tx.End()
 
@@ -87,7 +90,7 @@ func (u *uplink) run(parent context.Context) error {
 	context.AfterFunc(ctx, u.link.Close)
 	var receiver sync.WaitGroup
 	receiver.Go(func() { fail(u.receive()) })
-	if err := u.send(ctx, parent); errors.Is(err, errStalled) || parent.Err() != nil {
+	if err := u.send(ctx, parent); errors.Is(err, errStalled) || errors.Is(err, errResume) || parent.Err() != nil {
 		fail(err)
 	} else {
 		// A write fails once the server has closed, and its last words say why.
@@ -303,7 +306,7 @@ func (u *uplink) watch(now time.Time) (next time.Time, err error) {
 	}
 	if refused {
 		if u.canResume() {
-			return next, errors.New("there is room again: reconnecting so that the server sends what was refused")
+			return next, errResume
 		}
 		times = append(times, now.Add(stallCheck))
 	}

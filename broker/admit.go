@@ -15,39 +15,60 @@ const (
 	fullWarningInterval = time.Minute
 )
 
-// admit decides whether every target can take m.
-func (tx *Tx) admit(m *Message, targets []target) error {
-	p, size := tx.pub, m.Size()
-	if p.isStalled(m.Topic) {
-		tx.refuse(p.stalledBy, p.stalledFor)
-		return p.stalledFor
-	}
-	var err error
+// The reasons for which a message is refused.
+var (
+	ErrStoreFull = errors.New("the store is full")
+	ErrQueueFull = errors.New("a queue is at its limit")
+)
+
+// admit decides whether every target of the plan can take its message.
+func (tx *Tx) admit() (err error) {
 	var full *Queue
-	if m.Retain && len(m.Payload) > 0 && !tx.storeHasRoom(size) {
-		err = ErrStoreFull
-	}
-	for i := 0; i < len(targets) && err == nil; i++ {
-		if t := targets[i]; t.grant.QoS > 0 || t.queue.opts.KeepQoS0 {
-			full, err = t.queue, tx.fits(t.queue, size)
+	var m *Message
+	several := len(tx.plan) > 1
+	for i := 0; i < len(tx.plan) && err == nil; i++ {
+		r := &tx.plan[i]
+		m = r.msg
+		switch size := m.Size(); {
+		case tx.pub.isStalled(r.sentTo):
+			full, err = tx.pub.stalledBy, tx.pub.stalledFor
+		case m.Retain && len(m.Payload) > 0 && !tx.storeHasRoom(size):
+			full, err = nil, ErrStoreFull
+		default:
+			for j := 0; j < len(r.targets) && err == nil; j++ {
+				if t := r.targets[j]; r.due != 0 || t.queue.opts.KeepQoS0 || min(m.QoS, t.grant.QoS) > 0 {
+					if full, err = t.queue, tx.fits(t.queue, size, r.due != 0); several {
+						t.queue.reserved.add(size)
+					}
+				}
+			}
+		}
+		if err != nil {
+			tx.refuse(full, err)
+			tx.pub.stall(r.sentTo, m.Size(), full, err)
 		}
 	}
-	if err != nil {
-		tx.refuse(full, err)
-		p.stall(m, full, err)
+	for i := 0; several && i < len(tx.plan); i++ {
+		for _, t := range tx.plan[i].targets {
+			t.queue.reserved = load{}
+		}
 	}
 	return err
 }
 
 // fits reports why q cannot take a message of this size, or nil if it can.
-func (tx *Tx) fits(q *Queue, size int64) error {
-	if !q.opts.DropOldest && q.opts.exceeded(q.depth()+1, q.bytes+size) {
-		return ErrQueueFull
-	}
-	if !q.storing() || tx.storeHasRoom(size) {
+func (tx *Tx) fits(q *Queue, size int64, scheduled bool) error {
+	limited := !q.opts.DropOldest && (q.opts.MaxMessages > 0 || q.opts.MaxBytes > 0)
+	roomy := !q.main.storing() && len(q.lanes) == 1 && !scheduled || tx.storeHasRoom(size)
+	if roomy && !limited {
 		return nil
 	}
-	if len(q.consumers) > 0 && q.depth() < caughtUpMessages && q.bytes+size < caughtUpBytes {
+	after := q.load()
+	after.messages, after.bytes = after.messages+q.reserved.messages+1, after.bytes+q.reserved.bytes+size
+	switch {
+	case limited && q.opts.exceeded(after.messages, after.bytes):
+		return ErrQueueFull
+	case roomy, len(q.consumers) > 0 && q.opts.Retention == 0 && !scheduled && after.messages < caughtUpMessages && after.bytes < caughtUpBytes:
 		return nil
 	}
 	return ErrStoreFull
@@ -72,16 +93,15 @@ func (tx *Tx) refuse(q *Queue, err error) {
 		return
 	}
 	b.warned = tx.elapsed
-	largest := &Queue{name: "(retained values and sessions)"}
+	name, largest := "(retained values and sessions)", load{}
 	for _, q := range b.queues {
-		if q.bytes > largest.bytes {
-			largest = q
+		if held := q.load(); held.bytes > largest.bytes {
+			name, largest = q.name, held
 		}
 	}
-	name, messages, bytes := largest.name, largest.depth(), largest.bytes
-	tx.wakers = append(tx.wakers, wakeFunc(func() {
+	tx.Then(wakeFunc(func() {
 		b.log.Warn("the store is full: refusing messages that need the disk",
-			"largest_queue", name, "messages", messages, "bytes", bytes)
+			"largest_queue", name, "messages", largest.messages, "bytes", largest.bytes)
 	}))
 }
 
@@ -95,7 +115,7 @@ func (f wakeFunc) Wake() { f() }
 // Publisher, from the first refused message.
 func (tx *Tx) CanResume(p *Publisher) bool {
 	if q := p.stalledBy; errors.Is(p.stalledFor, ErrQueueFull) {
-		return q.deleted || tx.fits(q, p.stalledSize) == nil
+		return q.deleted || tx.fits(q, p.stalledSize, false) == nil
 	}
 	return tx.storeHasRoom(p.stalledSize + resumeRoom)
 }

@@ -10,15 +10,20 @@
 //   - A Receipt is done only when each of its messages, in each durable queue,
 //     is on disk or has been acknowledged by that queue's consumer.
 //   - A message leaves memory only if it is on disk or no longer owed.
-//   - A QoS 2 message is not delivered while its write is pending.
+//   - A QoS 2 message, or one of a transaction, is not delivered while its write is pending.
 //
 // Lock order: a front end's own locks, then the broker's. Wakers are called
 // with the broker's lock released, but perhaps under another client's locks.
 package broker
 
 import (
+	"cmp"
+	"errors"
+	"fmt"
+	"hash/maphash"
 	"log/slog"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"weir/internal/ring"
@@ -31,7 +36,16 @@ const DefaultMemory = 16 << 20
 type Options struct {
 	// Memory is the budget, in bytes, that all queues share. 0 is DefaultMemory.
 	Memory int64
-	Log    *slog.Logger
+	// Queues and Diverts are those of the configuration.
+	Queues  []DeclaredQueue
+	Diverts []Divert
+	// Defaults is for the queues that are created on use.
+	Defaults QueueOptions
+	// DeleteAfter is how long one of those stays, empty and unused. 0 is DefaultDeleteAfter.
+	DeleteAfter time.Duration
+	// DuplicateIDs is how many are remembered. 0 is DefaultDuplicateIDs.
+	DuplicateIDs int
+	Log          *slog.Logger
 }
 
 // Waker is told that there is something to collect. Wake must not block, and
@@ -51,56 +65,83 @@ func (s Signal) Wake() {
 
 // Broker routes messages to queues, and keeps them in a Store.
 type Broker struct {
-	store   Store
-	log     *slog.Logger
-	budget  int64
-	started time.Time
-	epoch   int64 // the store's clock at started
-	txs     sync.Pool
+	store      Store
+	log        *slog.Logger
+	opts       Options
+	budget     int64
+	started    time.Time
+	epoch      int64 // the store's clock at started
+	wallOffset atomic.Int64
+	groupSeed  maphash.Seed
+	txs        sync.Pool
 
-	commitKick, pageKick Signal
-	closing              chan struct{}
-	workers              sync.WaitGroup
-	closeErr             error
+	commitKick, pageKick, scheduleKick Signal
+	closing                            chan struct{}
+	workers                            sync.WaitGroup
+	closeErr                           error
 
-	mu       sync.Mutex
-	queues   map[string]*Queue
-	lastID   uint64
-	router   router
-	resident int64 // bytes of messages in memory
-	relieved time.Duration
-	loads    ring.Ring[*Queue] // waiting for the pager
-	feeds    map[*Feed]struct{}
-	totals   Counters
-	received uint64
-	warned   time.Duration // when a full store was last logged
+	mu         sync.Mutex
+	queues     map[string]*Queue
+	lastID     uint64
+	router     router
+	fields     fields
+	resident   int64 // bytes of messages in memory
+	relieved   time.Duration
+	loads      ring.Ring[*window] // waiting for the pager
+	feeds      map[*Feed]struct{}
+	timed      map[*Queue]struct{} // those with scheduled messages
+	expirers   map[*Queue]struct{} // those to search for expired messages
+	lastTimed  uint64
+	duplicates duplicates
+	created    int // queues that were created on use
+	totals     Counters
+	received   uint64
+	warned     time.Duration // when a full store was last logged
 	journal
 }
 
-// New starts a broker on what the store holds. Restored queues have no
-// bindings, and count as orphans, until Declare claims them.
-func New(store Store, opts Options) *Broker {
+// ErrClosed means that the broker has been closed.
+var ErrClosed = errors.New("the broker is closed")
+
+// New starts a broker on what the store holds. Named queues are bound again.
+// The others have no bindings, and count as orphans, until Declare claims them.
+func New(store Store, opts Options) (*Broker, error) {
 	saved := store.Restore()
+	opts.DeleteAfter, opts.DuplicateIDs = cmp.Or(opts.DeleteAfter, DefaultDeleteAfter), cmp.Or(opts.DuplicateIDs, DefaultDuplicateIDs)
 	b := &Broker{
-		store: store, log: opts.Log, budget: opts.Memory,
-		started: time.Now(), epoch: saved.Time, lastID: saved.LastQueueID,
-		commitKick: make(Signal, 1), pageKick: make(Signal, 1), closing: make(chan struct{}),
-		queues: map[string]*Queue{}, feeds: map[*Feed]struct{}{}, warned: -fullWarningInterval,
-	}
-	if b.budget == 0 {
-		b.budget = DefaultMemory
+		store: store, log: opts.Log, opts: opts, budget: cmp.Or(opts.Memory, DefaultMemory),
+		groupSeed: maphash.MakeSeed(), started: time.Now(), epoch: saved.Time, lastID: saved.LastQueueID, warned: -fullWarningInterval,
+		commitKick: make(Signal, 1), pageKick: make(Signal, 1), scheduleKick: make(Signal, 1), closing: make(chan struct{}),
+		queues: map[string]*Queue{}, feeds: map[*Feed]struct{}{}, timed: map[*Queue]struct{}{}, expirers: map[*Queue]struct{}{},
 	}
 	b.txs.New = func() any { return &Tx{b: b} }
 	b.journal.init(&b.mu)
+	b.followWallClock()
+	// Nothing else runs yet, so the Tx may be held while the store is read.
 	tx := b.Begin(nil)
-	for _, q := range saved.Queues {
-		tx.restore(q)
+	tx.restore(saved.Queues)
+	queues := map[uint64]*Queue{}
+	for _, q := range b.queues {
+		queues[q.ID()] = q
 	}
+	err := errors.Join(tx.restoreScheduled(queues), tx.restoreFeeds(queues), tx.restoreDuplicateIDs(), tx.restoreNamed())
 	tx.End()
+	for _, q := range queues {
+		if q.opts.LastValueKey != "" && err == nil {
+			err = b.walk(q, nil, func(tx *Tx, _ *lane, e Entry) bool { tx.supersede(q, e); return true })
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("restoring the queues: %w", err)
+	}
 	b.workers.Go(b.runCommitter)
 	b.workers.Go(b.runPager)
-	return b
+	b.workers.Go(b.runScheduler)
+	return b, nil
 }
+
+// Closing is closed when Close is called.
+func (b *Broker) Closing() <-chan struct{} { return b.closing }
 
 // Close writes whatever is pending and stops the broker. Front ends must have
 // stopped first. It does not close the store.
@@ -113,6 +154,21 @@ func (b *Broker) Close() error {
 // Now returns the broker's clock, in Unix milliseconds. It runs on monotonic
 // time from where the store left off, so a step of the wall clock does not move it.
 func (b *Broker) Now() int64 { return b.epoch + time.Since(b.started).Milliseconds() }
+
+// Wall converts a time on the broker's clock to the wall clock's.
+func (b *Broker) Wall(clock int64) int64 { return clock + b.wallOffset.Load() }
+
+// FromWall converts a wall-clock time, in Unix milliseconds, to the broker's clock.
+func (b *Broker) FromWall(wall int64) int64 { return max(1, wall-b.wallOffset.Load()) }
+
+// followWallClock notes a step of the wall clock. Jitter is ignored, so that a
+// time comes out as it went in.
+func (b *Broker) followWallClock() {
+	const step = 100
+	if offset := time.Now().UnixMilli() - b.Now(); max(offset-b.wallOffset.Load(), b.wallOffset.Load()-offset) > step {
+		b.wallOffset.Store(offset)
+	}
+}
 
 // Records visits, in key order, the stored records whose keys start with
 // prefix. It is for restoring at start-up: it does not see pending writes.

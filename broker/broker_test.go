@@ -25,6 +25,8 @@ const syncTime = 20 * time.Millisecond
 func (s *slowStore) Restore() broker.Saved { return broker.Saved{} }
 func (s *slowStore) Room() int64           { return 1 << 40 }
 
+func (s *slowStore) Scan(string, string, func(string, []byte) bool) error { return nil }
+
 func (s *slowStore) Commit(c *broker.Commit) error {
 	time.Sleep(syncTime)
 	select {
@@ -49,11 +51,11 @@ type bench struct {
 func simulate(t *testing.T, test func(*testing.T, *bench)) {
 	synctest.Test(t, func(t *testing.T) {
 		store := &slowStore{failure: make(chan error, 10), commits: make(chan struct{}, 1<<16), messages: make(chan struct{}, 1<<16)}
-		b := &bench{Broker: broker.New(store, broker.Options{Log: slog.New(slog.DiscardHandler)}), store: store}
+		b := &bench{Broker: Must(broker.New(store, broker.Options{Log: slog.New(slog.DiscardHandler)}))(t), store: store}
 		defer func() { Check(t, b.Close()) }()
 		b.do(func(tx *broker.Tx) {
 			b.queue = tx.Declare("q", broker.QueueOptions{Durable: true})
-			tx.Bind(b.queue, broker.Binding{Filter: "t", Grant: broker.Grant{QoS: 2}})
+			tx.Bind(b.queue, broker.Binding{Match: broker.Match{Filter: "t"}, Grant: broker.Grant{QoS: 2}})
 		})
 		time.Sleep(5 * time.Second)
 		<-store.commits
@@ -81,7 +83,7 @@ func (b *bench) pull(c *broker.Consumer) (pulled []broker.Delivery) {
 }
 
 func (b *bench) consume() (c *broker.Consumer) {
-	b.do(func(tx *broker.Tx) { c = tx.Consume(b.queue, make(broker.Signal, 1)) })
+	b.do(func(tx *broker.Tx) { c = tx.Consume(b.queue, make(broker.Signal, 1), broker.Terms{}) })
 	return c
 }
 
@@ -107,7 +109,7 @@ func TestReceiptWaitsForTheDiskOrForEveryDurableConsumer(t *testing.T) {
 
 		time.Sleep(time.Second)
 		b.do(func(tx *broker.Tx) {
-			tx.Bind(tx.Declare("offline", broker.QueueOptions{Durable: true}), broker.Binding{Filter: "t", Grant: broker.Grant{QoS: 1}})
+			tx.Bind(tx.Declare("offline", broker.QueueOptions{Durable: true}), broker.Binding{Match: broker.Match{Filter: "t"}, Grant: broker.Grant{QoS: 1}})
 		})
 		r = Must(b.publish(nil, broker.Message{Topic: "t", QoS: 1}))(t)
 		d = b.pull(c)[0]
@@ -171,7 +173,7 @@ func TestWhatAConsumerTakesInTimeIsNotWrittenAndIdleWritesNothing(t *testing.T) 
 			d := b.pull(c)[0]
 			time.Sleep(15 * time.Millisecond)
 			b.do(func(tx *broker.Tx) { tx.Ack(c, d.Seq) })
-			time.Sleep(time.Second)
+			time.Sleep(700 * time.Millisecond)
 		}
 		time.Sleep(5 * time.Second)
 		commits := len(b.store.commits)
@@ -200,7 +202,7 @@ func TestAnycastGivesEachMessageToOneQueue(t *testing.T) {
 	simulate(t, func(t *testing.T, b *bench) {
 		b.do(func(tx *broker.Tx) {
 			for _, name := range []string{"a", "b"} {
-				tx.Bind(tx.Declare(name, broker.QueueOptions{}), broker.Binding{Filter: "t", Anycast: true, Grant: broker.Grant{QoS: 1}})
+				tx.Bind(tx.Declare(name, broker.QueueOptions{}), broker.Binding{Match: broker.Match{Filter: "t"}, Anycast: true, Grant: broker.Grant{QoS: 1}})
 			}
 		})
 		for range 10 {
@@ -215,14 +217,14 @@ func TestAnycastGivesEachMessageToOneQueue(t *testing.T) {
 }
 
 func TestRoutingAndDeliveryAllocateByTheBatchNotTheMessage(t *testing.T) {
-	b := broker.New(&slowStore{}, broker.Options{Log: slog.New(slog.DiscardHandler)})
+	b := Must(broker.New(&slowStore{}, broker.Options{Log: slog.New(slog.DiscardHandler)}))(t)
 	defer func() { Check(t, b.Close()) }()
 	var consumers []*broker.Consumer
 	tx := b.Begin(nil)
 	for i := range 10 {
 		q := tx.Declare(fmt.Sprint(i), broker.QueueOptions{})
-		tx.Bind(q, broker.Binding{Filter: "t/#", Grant: broker.Grant{QoS: byte(i % 2)}})
-		consumers = append(consumers, tx.Consume(q, make(broker.Signal, 1)))
+		tx.Bind(q, broker.Binding{Match: broker.Match{Filter: "t/#"}, Grant: broker.Grant{QoS: byte(i % 2)}})
+		consumers = append(consumers, tx.Consume(q, make(broker.Signal, 1), broker.Terms{}))
 	}
 	tx.End()
 	messages, out := make([]broker.Message, 500), make([]broker.Delivery, 0, 500)

@@ -20,7 +20,7 @@ const (
 
 // journal is what has changed since the last commit was gathered.
 type journal struct {
-	dirty       []*Queue
+	dirty       []*lane
 	records     map[string][]byte
 	recordBytes int64
 	waiting     []*Receipt
@@ -44,10 +44,10 @@ func (j *journal) init(mu *sync.Mutex) {
 func (b *Broker) unwrittenLimit() int64 { return b.budget / 4 }
 func (b *Broker) backlogged() bool      { return b.unwritten > b.unwrittenLimit() }
 
-func (tx *Tx) markDirty(q *Queue) {
-	if !q.dirty {
-		q.dirty = true
-		tx.b.dirty = append(tx.b.dirty, q)
+func (tx *Tx) markDirty(l *lane) {
+	if !l.dirty {
+		l.dirty = true
+		tx.b.dirty = append(tx.b.dirty, l)
 	}
 }
 
@@ -78,7 +78,7 @@ func (b *Broker) nextDue() time.Duration {
 // flight is a commit under way.
 type flight struct {
 	Commit
-	queues   []*Queue
+	lanes    []*lane
 	receipts []*Receipt
 }
 
@@ -124,30 +124,10 @@ func (b *Broker) runCommitter() {
 func (tx *Tx) gather(f *flight) {
 	b := tx.b
 	f.Time = tx.now
-	for _, q := range b.dirty {
-		q.dirty = false
-		change := Change{
-			QueueInfo: QueueInfo{q.id, q.name, q.opts.Durable, q.bytes},
-			Deleted:   q.deleted, Removed: q.removed.Ranges(),
-		}
-		q.removed = seqset.Set{}
-		if q.storing() {
-			base := q.base()
-			for seq := max(q.staged, base); seq < q.next; seq++ {
-				if s := q.tail.At(int(seq - base)); s.msg != nil {
-					f.Add(&change, Entry{s.msg, s.grant, seq})
-				}
-			}
-		}
-		if len(change.Added) > 0 {
-			q.staged = q.next
-		}
-		isNew := q.opts.Durable && !q.deleted && !q.savedDurable
-		if isNew || len(change.Added) > 0 || q.inStore && (q.deleted || len(change.Removed) > 0) {
-			q.inStore, q.savedDurable = true, q.opts.Durable
-			f.Queues, f.queues = append(f.Queues, change), append(f.queues, q)
-		}
+	for _, l := range b.dirty {
+		f.gather(l)
 	}
+	tx.saveDuplicateIDs()
 	b.dirty = reset(b.dirty)
 	for key, value := range b.records {
 		f.Records = append(f.Records, Record{key, value})
@@ -156,6 +136,28 @@ func (tx *Tx) gather(f *flight) {
 		b.records, b.writing, b.recordBytes = map[string][]byte{}, b.records, 0
 	}
 	f.receipts, b.waiting, b.lazyDue = b.waiting, f.receipts, never
+}
+
+func (f *flight) gather(l *lane) {
+	q := l.q
+	change := Change{QueueInfo: QueueInfo{l.id, q.name, q.opts.Durable, l.bytes}, Deleted: q.deleted, Removed: l.removed.Ranges()}
+	l.dirty, l.removed = false, seqset.Set{}
+	if base := l.base(); l.storing() {
+		for seq := max(l.staged, base); seq < l.next; seq++ {
+			if s := l.tail.At(int(seq - base)); s.msg != nil {
+				f.Add(&change, Entry{s.msg, s.grant, seq})
+			}
+		}
+	}
+	if len(change.Added) > 0 {
+		l.staged = l.next
+	}
+	// Other lanes are known by their sequence numbers, so they wait for an entry.
+	isNew := q.opts.Durable && !q.deleted && !l.savedDurable && (l == &q.main || l.inStore)
+	if isNew || len(change.Added) > 0 || l.inStore && (q.deleted || len(change.Removed) > 0) {
+		l.inStore, l.savedDurable = true, q.opts.Durable
+		f.Queues, f.lanes = append(f.Queues, change), append(f.lanes, l)
+	}
 }
 
 // write commits f, trying again until it succeeds or the broker closes.
@@ -190,7 +192,7 @@ func (b *Broker) write(f *flight) error {
 func (b *Broker) fail(f *flight, err error) {
 	tx := b.Begin(nil)
 	first := b.failure == nil
-	b.failure = err
+	b.failure, b.waiting = err, slices.DeleteFunc(b.waiting, (*Receipt).Done)
 	for _, r := range slices.Concat(f.receipts, b.waiting) {
 		if r.optional {
 			tx.finish(r)
@@ -210,18 +212,18 @@ func (tx *Tx) land(f *flight) {
 	for _, r := range f.receipts {
 		tx.finish(r)
 	}
-	for _, q := range f.queues {
-		from := max(q.written, q.base())
-		q.written = q.staged
-		if s := q.inTail(from); s != nil && from < q.written && tx.elapsed-s.msg.receipt.began > 2*b.syncTime {
-			q.prompt = false
+	for _, l := range f.lanes {
+		from := max(l.written, l.base())
+		l.written = l.staged
+		if s := l.inTail(from); s != nil && from < l.written && tx.elapsed-s.msg.receipt.began > 2*b.syncTime {
+			l.prompt = false
 		}
-		if len(q.consumers) == 0 || q.tailBytes > b.queueBudget() {
-			tx.evictWritten(q)
+		if len(l.q.consumers) == 0 || l.tailBytes > b.queueBudget() {
+			tx.evictWritten(l)
 		}
-		for seq := max(from, q.base()); seq < min(q.written, q.sent); seq++ {
-			if !q.ready.Contains(seq) {
-				tx.evict(q, seq)
+		for seq := max(from, l.base()); seq < min(l.written, l.sent); seq++ {
+			if !l.ready.Contains(seq) {
+				tx.evict(l, seq)
 			}
 		}
 	}
@@ -231,7 +233,7 @@ func (tx *Tx) land(f *flight) {
 	}
 	b.gated = reset(b.gated)
 	f.Messages, f.Queues, f.Records = reset(f.Messages), reset(f.Queues), reset(f.Records)
-	f.queues, f.receipts = reset(f.queues), reset(f.receipts)
+	f.lanes, f.receipts = reset(f.lanes), reset(f.receipts)
 }
 
 // reset empties a slice for reuse, and lets go of what it pointed to.

@@ -4,6 +4,7 @@ import (
 	"slices"
 	"sort"
 
+	"weir/broker/selector"
 	"weir/internal/ring"
 )
 
@@ -12,15 +13,27 @@ import (
 type Consumer struct {
 	q     *Queue
 	waker Waker
+	terms Terms
 	// idle means that it found nothing, and waits to be woken.
 	idle     bool
 	promised uint64
+	window   uint64 // the credit of its last pull
 	detached bool
+	views    []*view
+	groups   int // the buckets that it owns
 
 	held   ring.Ring[hold] // in order of delivery
 	count  int             // of holds that are live
 	bytes  int64
 	jumble bool // held is not in order of sequence
+}
+
+// Terms says which of a queue's messages a consumer takes.
+type Terms struct {
+	// Selector leaves the messages that it does not match to other consumers.
+	Selector *selector.Selector
+	// Exclusive makes it the only one to get any, unless an earlier one is.
+	Exclusive bool
 }
 
 type hold struct {
@@ -38,33 +51,26 @@ type Delivery struct {
 	Again bool
 }
 
-// Credit limits one Pull.
-type Credit struct {
-	// Entries is how many more the consumer may hold. QoS 0 messages take none.
-	Entries int
-	// Bytes ends the pull once it is reached.
-	Bytes int64
-	// Span, unless it is 0, keeps back an entry that is this far past the oldest
-	// one held, or past Since if that is not 0. It lets a protocol derive its
-	// own short identifiers from sequence numbers.
-	Span, Since uint64
-}
-
-func (credit *Credit) covers(c *Consumer, seq uint64) bool {
-	if credit.Entries <= 0 || credit.Span == 0 {
-		return credit.Entries > 0
-	}
-	return (c.count == 0 || seq < c.held.At(0).seq+credit.Span) && (credit.Since == 0 || seq < credit.Since+credit.Span)
-}
-
 // Consume attaches a consumer to q. Its waker is woken when a Pull is
 // worthwhile; the caller then pulls until it gets nothing. If it got nothing
 // for lack of credit, it is the caller who knows when to try again.
-func (tx *Tx) Consume(q *Queue, waker Waker) *Consumer {
-	c := &Consumer{q: q, waker: waker, idle: true}
-	q.consumers = append(q.consumers, c)
+func (tx *Tx) Consume(q *Queue, waker Waker, terms Terms) *Consumer {
+	c := &Consumer{q: q, waker: waker, terms: terms, idle: true, window: 1}
+	if q.consumers = append(q.consumers, c); terms != (Terms{}) {
+		q.picky++
+	}
 	tx.touch(q)
 	return c
+}
+
+// Queue returns the queue that the consumer takes from.
+func (c *Consumer) Queue() *Queue { return c.q }
+
+// Pause says that the consumer will not pull for now. Its next Pull ends that.
+func (tx *Tx) Pause(c *Consumer) {
+	c.q.promised -= c.promised
+	c.promised, c.idle = 0, false
+	tx.touch(c.q)
 }
 
 // Detach ends a consumer. What it holds goes back to its place in the queue.
@@ -76,19 +82,27 @@ func (tx *Tx) Detach(c *Consumer) {
 	for c.count > 0 {
 		tx.Release(c, c.held.At(0).seq)
 	}
+	tx.Pause(c)
+	tx.closeViews(c)
 	c.detached = true
-	q.promised -= c.promised
-	q.consumers = slices.DeleteFunc(q.consumers, func(other *Consumer) bool { return other == c })
-	if len(q.consumers) == 0 {
-		for q.volatile.Len() > 0 {
-			tx.popVolatile(q)
-			tx.b.count(q, Offline, 1)
-		}
-		q.prompt = false
-		tx.evictWritten(q)
-		tx.dropPage(q)
+	if q.consumers = slices.DeleteFunc(q.consumers, func(other *Consumer) bool { return other == c }); c.terms != (Terms{}) {
+		q.picky--
 	}
-	tx.touch(q)
+	if c.groups > 0 {
+		tx.freeGroups(c)
+	}
+	if len(q.consumers) > 0 {
+		return
+	}
+	for q.volatile.Len() > 0 {
+		tx.popVolatile(q)
+		tx.b.count(q, Offline, 1)
+	}
+	for _, l := range q.lanes {
+		l.prompt = false
+		tx.evictWritten(l)
+		tx.dropPage(&l.head)
+	}
 }
 
 // Held returns how many entries the consumer holds, and their size.
@@ -114,119 +128,22 @@ func (tx *Tx) Holds(c *Consumer, seq uint64) (qos byte, ok bool) {
 	return 0, false
 }
 
-func (q *Queue) available() uint64 { return q.ready.Len() + uint64(q.volatile.Len()) }
-
-// volatileIsNext reports whether a QoS 0 message comes before any ready entry.
-func (q *Queue) volatileIsNext() bool {
-	return q.volatile.Len() > 0 && (q.ready.Len() == 0 || q.volatile.At(0).before <= q.ready.Min())
-}
-
-// deliverable returns the first ready entry, if it can go to a consumer now.
-func (tx *Tx) deliverable(q *Queue) (Entry, bool) {
-	if q.ready.Len() == 0 {
-		return Entry{}, false
-	}
-	e, ok := tx.first(q)
-	if ok && e.Msg.QoS == 2 && e.Msg.receipt != nil && e.Msg.receipt.pending() {
-		if !q.gated {
-			q.gated = true
-			tx.b.gated = append(tx.b.gated, q)
-		}
-		return Entry{}, false
-	}
-	return e, ok
-}
-
-// Pull appends the consumer's next messages to out, in order, up to its capacity.
-func (tx *Tx) Pull(c *Consumer, credit Credit, out []Delivery) []Delivery {
-	if c.detached {
-		return out
-	}
-	q, start := c.q, len(out)
-	q.promised -= c.promised
-	share := q.available() - min(q.available(), q.promised)
-	c.promised, c.idle = 0, false
-	starved := false
-	for ; share > 0 && !starved && len(out) < cap(out) && credit.Bytes > 0; share-- {
-		if q.volatileIsNext() {
-			if e := tx.popVolatile(q); e.Msg.expired(tx.now) {
-				tx.b.count(q, Expired, 1)
-			} else {
-				out = append(out, Delivery{Entry: e})
-				credit.Bytes -= e.Msg.Size()
-				tx.b.delivered(q)
-			}
-			continue
-		}
-		e, ok := tx.deliverable(q)
-		if !ok {
-			break
-		}
-		if e.Msg.expired(tx.now) {
-			tx.dropReady(q, e, Expired)
-		} else if starved = !credit.covers(c, e.Seq); !starved {
-			out = append(out, tx.hand(c, e))
-			credit.Entries--
-			credit.Bytes -= e.Msg.Size()
-		}
-	}
-	c.idle = len(out) == start && !starved
-	if q.ready.Len() == 0 {
-		tx.dropPage(q)
-	}
-	if q.available() > 0 || len(q.feeds) > 0 {
-		tx.touch(q)
-	}
-	return out
-}
-
 // hand moves a ready entry to a consumer.
-func (tx *Tx) hand(c *Consumer, e Entry) Delivery {
-	q, size := c.q, e.Msg.Size()
-	q.ready.Remove(e.Seq, e.Seq+1)
-	q.held++
-	q.heldBytes += size
+func (tx *Tx) hand(c *Consumer, l *lane, e Entry) Delivery {
+	size := e.Msg.Size()
+	again := l.returned.Len() > 0 && l.returned.Contains(e.Seq)
+	tx.take(l, e)
+	l.held++
+	c.q.heldBytes += size
 	c.jumble = c.count > 0 && (c.jumble || e.Seq <= c.held.At(c.held.Len()-1).seq)
 	c.held.Push(hold{e.Seq, e.Msg.Time, uint32(size), e.QoS(), true})
 	c.count++
 	c.bytes += size
-	if e.Seq < q.written {
-		tx.evict(q, e.Seq)
+	if e.Seq < l.written {
+		tx.evict(l, e.Seq)
 	}
-	again := e.Seq < q.sent
-	q.sent = max(q.sent, e.Seq+1)
-	return Delivery{e, again}
-}
-
-// offer shares what the queue has among its idle consumers, in turn.
-func (tx *Tx) offer(q *Queue) {
-	if q.wantsFeed() {
-		tx.requestLoad(q)
-	}
-	if len(q.consumers) == 0 || q.available() <= q.promised {
-		return
-	}
-	if !q.volatileIsNext() {
-		if _, ok := tx.deliverable(q); !ok {
-			return
-		}
-	}
-	var idle uint64
-	for _, c := range q.consumers {
-		if c.idle {
-			idle++
-		}
-	}
-	for free := q.available() - q.promised; free > 0 && idle > 0; {
-		q.nextOffer = (q.nextOffer + 1) % len(q.consumers)
-		if c := q.consumers[q.nextOffer]; c.idle {
-			c.idle, c.promised = false, (free+idle-1)/idle
-			q.promised += c.promised
-			free -= c.promised
-			idle--
-			tx.wakers = append(tx.wakers, c.waker)
-		}
-	}
+	l.sent = max(l.sent, e.Seq+1)
+	return Delivery{e, again || e.Msg.Attempts > 0}
 }
 
 func (c *Consumer) find(seq uint64) *hold {
@@ -244,16 +161,16 @@ func (c *Consumer) find(seq uint64) *hold {
 	return nil
 }
 
-// unhold takes an entry from its consumer, and returns its size.
-func (c *Consumer) unhold(seq uint64) (size int64, ok bool) {
+// unhold takes an entry from its consumer, and returns its lane and size.
+func (c *Consumer) unhold(seq uint64) (l *lane, size int64, ok bool) {
 	h := c.find(seq)
 	if h == nil {
-		return 0, false
+		return nil, 0, false
 	}
-	size, h.live = int64(h.size), false
+	l, size, h.live = c.q.laneOf(seq), int64(h.size), false
 	c.count--
 	c.bytes -= size
-	c.q.held--
+	l.held--
 	c.q.heldBytes -= size
 	for c.held.Len() > 0 && !c.held.At(0).live {
 		c.held.Pop()
@@ -265,18 +182,25 @@ func (c *Consumer) unhold(seq uint64) (size int64, ok bool) {
 			}
 		}
 	}
-	return size, true
+	return l, size, true
 }
 
 // Ack removes an entry that the consumer holds, and reports whether it did.
 // The removal rides on a later commit, unless Sync is called.
 func (tx *Tx) Ack(c *Consumer, seq uint64) bool {
-	size, ok := c.unhold(seq)
+	l, size, ok := c.unhold(seq)
 	if ok {
 		tx.b.delivered(c.q)
-		tx.settle(c.q, seq, size)
+		tx.settle(l, seq, size)
 	}
 	return ok
+}
+
+// AckAll acknowledges everything that the consumer holds.
+func (tx *Tx) AckAll(c *Consumer) {
+	for c.count > 0 {
+		tx.Ack(c, c.held.At(0).seq)
+	}
 }
 
 // Drop removes a pulled message that the consumer cannot take, and counts it.
@@ -285,16 +209,28 @@ func (tx *Tx) Drop(c *Consumer, seq uint64, cause Cause) {
 		c.q.counters.Delivered--
 		tx.b.totals.Delivered--
 		tx.b.count(c.q, cause, 1)
-	} else if size, ok := c.unhold(seq); ok {
+	} else if l, size, ok := c.unhold(seq); ok {
 		tx.b.count(c.q, cause, 1)
-		tx.settle(c.q, seq, size)
+		tx.settle(l, seq, size)
 	}
 }
 
 // Release gives a held entry back, to be delivered again from its old place.
+// That is not a failed attempt.
 func (tx *Tx) Release(c *Consumer, seq uint64) {
-	if _, ok := c.unhold(seq); ok {
-		c.q.ready.Add(seq, seq+1)
-		tx.touch(c.q)
+	l, _, ok := c.unhold(seq)
+	if !ok {
+		return
 	}
+	l.ready.Add(seq, seq+1)
+	l.returned.Add(seq, seq+1)
+	l.front = front{}
+	for _, other := range c.q.consumers {
+		for _, v := range other.views {
+			if v.lane == l && seq < v.cursor {
+				v.recheck.Add(seq, seq+1)
+			}
+		}
+	}
+	tx.touch(c.q)
 }

@@ -24,9 +24,9 @@ func (b *Broker) unref(m *Message) {
 }
 
 // inTail returns an entry's slot if its message is there, or nil.
-func (q *Queue) inTail(seq uint64) *slot {
-	if base := q.base(); seq >= base && seq < q.next {
-		if s := q.tail.At(int(seq - base)); s.msg != nil {
+func (l *lane) inTail(seq uint64) *slot {
+	if base := l.base(); seq >= base && seq < l.next {
+		if s := l.tail.At(int(seq - base)); s.msg != nil {
 			return s
 		}
 	}
@@ -34,37 +34,32 @@ func (q *Queue) inTail(seq uint64) *slot {
 }
 
 // evict lets go of an entry's message, which must be on disk or settled.
-func (tx *Tx) evict(q *Queue, seq uint64) {
-	s := q.inTail(seq)
+func (tx *Tx) evict(l *lane, seq uint64) {
+	s := l.inTail(seq)
 	if s == nil {
 		return
 	}
 	tx.b.unref(s.msg)
-	q.tailBytes -= s.msg.Size() // the overhead stays, for as long as the slot does
+	l.tailBytes -= s.msg.Size() // the overhead stays, for as long as the slot does
 	*s = slot{}
-	for q.tail.Len() > 0 && q.tail.At(0).msg == nil {
-		q.tail.Pop()
-		q.tailBytes -= messageOverhead
+	for l.tail.Len() > 0 && l.tail.At(0).msg == nil {
+		l.tail.Pop()
+		l.tailBytes -= messageOverhead
 	}
 }
 
-// evictWritten lets go of every message of the queue that is on disk.
-func (tx *Tx) evictWritten(q *Queue) {
-	if q.ready.Len() > 0 && q.inTail(q.ready.Min()) != nil {
-		tx.trim(q) // while the front is at hand
+// evictWritten lets go of every message of the lane that is on disk.
+func (tx *Tx) evictWritten(l *lane) {
+	for l.tail.Len() > 0 && l.base() < l.written {
+		if s := l.tail.At(0); l.ready.Len() > 0 && l.ready.Min() == l.base() {
+			l.front = l.frontOf(Entry{s.msg, s.grant, l.base()})
+		}
+		tx.evict(l, l.base())
 	}
-	for q.base() < q.written {
-		tx.evict(q, q.base())
-	}
-}
-
-func (tx *Tx) dropPage(q *Queue) {
-	tx.b.resident -= q.pageBytes
-	q.page, q.pageBytes = nil, 0
 }
 
 // relieve brings memory back under the budget: what is on disk is let go, and
-// what has lingered in memory only is sent there.
+// what has lingered in memory only is sent there or, at QoS 0, dropped.
 func (tx *Tx) relieve() {
 	b := tx.b
 	if tx.elapsed-b.relieved < relieveInterval {
@@ -72,21 +67,27 @@ func (tx *Tx) relieve() {
 	}
 	b.relieved = tx.elapsed
 	for _, q := range b.queues {
-		tx.evictWritten(q)
-		if !q.storing() && q.tail.Len() > 0 && tx.elapsed-q.tail.At(0).msg.receipt.began > relieveInterval {
-			tx.startStoring(q)
+		for q.volatile.Len() > 0 && b.resident > b.budget && tx.elapsed-q.volatile.At(0).msg.receipt.began > staleAge {
+			tx.popVolatile(q)
+			b.count(q, Slow, 1)
+		}
+		for _, l := range q.lanes {
+			tx.evictWritten(l)
+			if !l.storing() && l.tail.Len() > 0 && tx.elapsed-l.tail.At(0).msg.receipt.began > relieveInterval {
+				tx.startStoring(l)
+			}
 		}
 	}
 }
 
-// volatile is a QoS 0 message, to deliver after the entries below before.
+// volatile is a QoS 0 message, to deliver after the main lane's entries below before.
 type volatile struct {
 	slot
 	before uint64
 }
 
 // staleAge is how long a QoS 0 message must have waited, when memory is over
-// budget, for newer ones to be dropped behind it.
+// budget, to be dropped.
 const staleAge = time.Second
 
 func (tx *Tx) enqueueVolatile(q *Queue, m *Message, grant *Grant) {
@@ -95,8 +96,7 @@ func (tx *Tx) enqueueVolatile(q *Queue, m *Message, grant *Grant) {
 		b.count(q, Offline, 1)
 		return
 	}
-	if q.volatile.Len() > 0 && (q.volatileBytes > b.budget/2 || b.resident > b.budget &&
-		(b.resident > 2*b.budget || tx.elapsed-q.volatile.At(0).msg.receipt.began > staleAge)) {
+	if q.volatileBytes > b.budget/2 || q.volatileBytes > b.budget/16 && b.resident > 2*b.budget {
 		b.count(q, Slow, 1)
 		return
 	}
@@ -108,7 +108,7 @@ func (tx *Tx) enqueueVolatile(q *Queue, m *Message, grant *Grant) {
 
 func (tx *Tx) pushVolatile(q *Queue, m *Message, grant *Grant) {
 	tx.b.ref(m)
-	q.volatile.Push(volatile{slot{m, grant}, q.next})
+	q.volatile.Push(volatile{slot{m, grant}, q.main.next})
 	q.volatileBytes += m.Size() + messageOverhead
 	q.counters.Accepted++
 	tx.touch(q)

@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/binary"
 	"slices"
 
@@ -12,7 +13,7 @@ import (
 type Message struct {
 	Topic   string
 	Payload []byte
-	// Props holds the message's headers, in MQTT 5's property encoding.
+	// Props holds the message's headers, for package props.
 	Props []byte
 	// Time is when the broker received it, and Expires when it lapses (0 for
 	// never), on the broker's clock.
@@ -22,12 +23,23 @@ type Message struct {
 	QoS    byte
 	Retain bool
 
-	index   uint32 // its place in the commit being gathered
-	receipt *Receipt
+	// Attempts counts the deliveries that consumers have rejected. Origin is
+	// then the sequence number that the message had before the first.
+	Attempts uint16
+	Origin   uint64
+
+	priority int8 // less DefaultPriority
+	grouped  bool // it has a group header
+	replayed bool
+	index    uint32 // its place in the commit being gathered
+	receipt  *Receipt
 }
 
 // messageOverhead is about what a message costs in memory beyond its bytes.
 const messageOverhead = 128
+
+// Priority returns the message's priority, from 0 to 9.
+func (m *Message) Priority() int { return int(m.priority) + DefaultPriority }
 
 // Size returns the bytes that count towards a queue's limit.
 func (m *Message) Size() int64 { return int64(len(m.Topic) + len(m.Props) + len(m.Payload)) }
@@ -54,25 +66,30 @@ func (b *Broker) ExpiresIn(seconds uint32) int64 {
 }
 
 const (
-	flagQoS     = 0x03
-	flagRetain  = 0x04
-	flagProps   = 0x08
-	flagExpires = 0x10
+	flagQoS      = 0x03
+	flagRetain   = 0x04
+	flagProps    = 0x08
+	flagExpires  = 0x10
+	flagPriority = 0x20
+	flagGrouped  = 0x40
+	flagAttempts = 0x80
 )
 
 // Append encodes the message for storage.
 func (m *Message) Append(dst []byte) []byte {
-	flags := m.QoS
-	if m.Retain {
-		flags |= flagRetain
+	flags := uint64(m.QoS)
+	for flag, set := range [...]bool{m.Retain, len(m.Props) > 0, m.Expires != 0, m.priority != 0, m.grouped, m.Attempts > 0} {
+		if set {
+			flags |= flagRetain << flag
+		}
 	}
-	if len(m.Props) > 0 {
-		flags |= flagProps
+	dst = binread.AppendUints(dst, flags, uint64(m.Time))
+	if m.priority != 0 {
+		dst = append(dst, byte(m.Priority()))
 	}
-	if m.Expires != 0 {
-		flags |= flagExpires
+	if m.Attempts > 0 {
+		dst = binread.AppendUints(dst, uint64(m.Attempts), m.Origin)
 	}
-	dst = binary.AppendUvarint(append(dst, flags), uint64(m.Time))
 	if m.Expires != 0 {
 		dst = binary.AppendUvarint(dst, uint64(m.Expires))
 	}
@@ -85,7 +102,13 @@ func (m *Message) Append(dst []byte) []byte {
 // Read decodes what Append wrote. The message shares the reader's buffer.
 func (m *Message) Read(r *binread.Reader) {
 	flags := r.Uint()
-	*m = Message{QoS: byte(flags & flagQoS), Retain: flags&flagRetain != 0, Time: r.Int()}
+	*m = Message{QoS: byte(flags & flagQoS), Retain: flags&flagRetain != 0, grouped: flags&flagGrouped != 0, Time: r.Int()}
+	if flags&flagPriority != 0 {
+		m.priority = int8(r.Uint()) - DefaultPriority
+	}
+	if flags&flagAttempts != 0 {
+		m.Attempts, m.Origin = uint16(r.Uint()), r.Uint()
+	}
 	if flags&flagExpires != 0 {
 		m.Expires = r.Int()
 	}
@@ -106,6 +129,27 @@ type Grant struct {
 	Tags []uint32
 }
 
+func (g *Grant) append(dst []byte) []byte {
+	terms := uint64(g.QoS)
+	if g.KeepRetain {
+		terms |= flagRetain
+	}
+	dst = binread.AppendUints(dst, terms, uint64(len(g.Tags)))
+	for _, tag := range g.Tags {
+		dst = binread.AppendUints(dst, uint64(tag))
+	}
+	return dst
+}
+
+func readGrant(r *binread.Reader) *Grant {
+	terms := r.Uint()
+	g := &Grant{QoS: byte(terms & flagQoS), KeepRetain: terms&flagRetain != 0}
+	for range r.Count() {
+		g.Tags = append(g.Tags, uint32(r.Uint()))
+	}
+	return g
+}
+
 // merge returns the terms for a message that two bindings of one queue match.
 func (g *Grant) merge(other *Grant) *Grant {
 	if len(other.Tags) == 0 && other.QoS <= g.QoS && (g.KeepRetain || !other.KeepRetain) {
@@ -123,6 +167,10 @@ type Entry struct {
 	// a QoS 0 message, which is never stored and takes no acknowledgement.
 	Seq uint64
 }
+
+// ID returns what tells the entry from its queue's others, and stays the same
+// through redeliveries.
+func (e Entry) ID() uint64 { return cmp.Or(e.Msg.Origin, e.Seq) }
 
 // QoS returns the quality of service at which the entry is delivered.
 func (e Entry) QoS() byte { return min(e.Msg.QoS, e.Grant.QoS) }

@@ -52,15 +52,17 @@ func (m *model) open(t *rapid.T) {
 		t.Fatal(err)
 	}
 	// So little memory that most messages are read back from the disk.
-	m.broker = broker.New(m.store, broker.Options{Memory: 16 << 10, Log: log})
+	if m.broker, err = broker.New(m.store, broker.Options{Memory: 16 << 10, Log: log}); err != nil {
+		t.Fatal(err)
+	}
 	m.do(func(tx *broker.Tx) {
 		for _, q := range m.queues {
 			q.queue = tx.Declare(q.name, broker.QueueOptions{Durable: q.durable})
 			for _, filter := range []string{q.name, "all"} {
-				tx.Bind(q.queue, broker.Binding{Filter: filter, Grant: broker.Grant{QoS: 2}})
+				tx.Bind(q.queue, broker.Binding{Match: broker.Match{Filter: filter}, Grant: broker.Grant{QoS: 2}})
 			}
 			for i := range q.consumers {
-				q.consumers[i] = tx.Consume(q.queue, make(broker.Signal, 1))
+				q.consumers[i] = tx.Consume(q.queue, make(broker.Signal, 1), broker.Terms{})
 			}
 		}
 	})

@@ -60,15 +60,15 @@ func (p *Publisher) published() {
 	}
 }
 
-func (p *Publisher) stall(m *Message, q *Queue, err error) {
+func (p *Publisher) stall(topic string, size int64, q *Queue, err error) {
 	if p == nil || !p.InOrder {
 		return
 	}
 	if p.stalled == nil {
-		p.stalled, p.stalledBy, p.stalledFor, p.stalledSize = map[string]bool{}, q, err, m.Size()
+		p.stalled, p.stalledBy, p.stalledFor, p.stalledSize = map[string]bool{}, q, err, size
 	}
 	if len(p.stalled) < maxStalledTopics {
-		p.stalled[strings.Clone(m.Topic)] = true
+		p.stalled[strings.Clone(topic)] = true
 	}
 }
 
@@ -143,6 +143,7 @@ type Receipt struct {
 
 	staged   bool  // it waits, or has waited, for a commit
 	pinned   bool  // only a commit can finish it
+	atomic   bool  // its messages wait for it to be done
 	optional bool  // a failed commit finishes it too
 	owed     int32 // entries in storing queues that are not yet acknowledged
 	refs     int32 // entries in memory

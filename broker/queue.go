@@ -1,9 +1,8 @@
 package broker
 
 import (
-	"math"
+	"time"
 
-	"weir/broker/seqset"
 	"weir/internal/ring"
 )
 
@@ -16,112 +15,157 @@ type QueueOptions struct {
 	KeepQoS0 bool
 	// Owner is the Publisher.Owner that NoLocal bindings keep out.
 	Owner string
+
 	// MaxMessages and MaxBytes limit the queue; 0 is no limit.
 	MaxMessages uint64
 	MaxBytes    int64
 	// DropOldest makes room at the limit, rather than refusing. Messages that a
-	// consumer holds are not dropped, and do not count.
+	// consumer holds, or that are scheduled, are not dropped and do not count.
 	DropOldest bool
+	// MaxAge expires messages that have waited this long; 0 is no limit.
+	MaxAge time.Duration
+	// ExpiryAddress, unless it is empty, takes the messages that expire.
+	ExpiryAddress string
+
+	// Priorities delivers by the priority header, and puts a message that falls
+	// due ahead of its equals. Without it sequence numbers are in delivery order.
+	Priorities bool
+	// Exclusive gives everything to the consumer that has been there longest.
+	Exclusive bool
+	// LastValueKey names the header of which only the newest message is kept.
+	LastValueKey string
+	// Retention keeps messages for Replay, for this long after they arrive.
+	Retention time.Duration
+	Retry     RetryPolicy
 }
 
 func (o *QueueOptions) exceeded(messages uint64, bytes int64) bool {
 	return o.MaxMessages > 0 && messages > o.MaxMessages || o.MaxBytes > 0 && bytes > o.MaxBytes
 }
 
-// notStoring is Queue.storeFrom for a queue that keeps its messages in memory.
-const notStoring = math.MaxUint64
-
 // Queue holds messages in order until a consumer acknowledges them.
 //
-// Its entries are numbered densely. An entry is ready, or held by a consumer,
-// or gone. Its message is in the tail, from its arrival until it is written and
-// no longer worth keeping, and after that it is read back through the page.
-//
-// QoS 0 messages are not numbered. They wait beside the entries, in memory only,
-// and are merged in at their place on delivery.
+// Its entries are in lanes, one for each priority in use. QoS 0 messages are
+// not entries: they wait beside the main lane, in memory only, and are merged
+// in at their place on delivery.
 type Queue struct {
-	id      uint64
 	name    string
 	opts    QueueOptions
 	claimed bool
 	deleted bool
 
+	main  lane
+	lanes []*lane // in order of delivery
+
 	bindings  map[string]*bound
 	consumers []*Consumer
 	nextOffer int    // the consumer whose turn is next
 	promised  uint64 // messages set aside for consumers that were woken
-
-	next      uint64 // the next sequence number
-	sent      uint64 // entries below this have been delivered before
-	ready     seqset.Set
-	held      uint64
-	bytes     int64 // of ready and held entries
+	picky     int    // consumers that are selective or exclusive
+	gated     bool   // listed to be offered after the next commit
 	heldBytes int64
-	front     front
-
-	tail                  ring.Ring[slot] // the entries just below next
-	tailBytes             int64
-	storeFrom             uint64     // entries from here on are owed to the disk
-	staged                uint64     // entries below this have been given to a commit
-	written               uint64     // entries below this are on disk, or gone
-	removed               seqset.Set // staged entries that have gone since the last commit
-	inStore, savedDurable bool       // what the store has been told
-	dirty                 bool       // listed for the next commit
-	gated                 bool       // listed to be offered after the next commit
-	prompt                bool       // its consumer has lately been quicker than the disk
-
-	page      []Entry
-	pageBytes int64
-	loading   bool
 	feeds     []*Feed
 
 	volatile      ring.Ring[volatile]
 	volatileBytes int64
 	crowded, slow bool // see Broker.Pace
 
+	*extras
 	touched    bool
 	pass, turn uint64 // the router's
 	slot       int
+	reserved   load // by the messages of a Send that is being checked
 
 	counters Counters
 	swept    uint64 // its traffic so far, as of the last sweep
 }
 
-// slot is an entry of the tail. Its msg is nil once it has left memory.
-type slot struct {
-	msg   *Message
-	grant *Grant
+// extras is the state of the features that most queues do not use. It is nil
+// until one does.
+type extras struct {
+	named      *named
+	groups     *[groupBuckets]*Consumer
+	lastValues map[keyHash]lastValue
+	history    *Queue
+	scheduled  load
+	nextDue    int64 // of a scheduled message
+	nextExpiry int64 // of an entry, if the queue has an expiry address
 }
 
-// front remembers the first ready entry, so that its age and expiry are known
-// without keeping it in memory.
-type front struct {
-	seq           uint64
-	time, expires int64
+func (q *Queue) extra() *extras {
+	if q.extras == nil {
+		q.extras = &extras{}
+	}
+	return q.extras
 }
+
+// load is an amount of messages.
+type load struct {
+	messages uint64
+	bytes    int64
+}
+
+func (l *load) add(size int64)    { l.messages, l.bytes = l.messages+1, l.bytes+size }
+func (l *load) remove(size int64) { l.messages, l.bytes = l.messages-1, l.bytes-size }
 
 // Name returns the queue's name.
 func (q *Queue) Name() string { return q.name }
 
-func (q *Queue) depth() uint64 { return q.ready.Len() + q.held }
-func (q *Queue) storing() bool { return q.storeFrom != notStoring }
-func (q *Queue) base() uint64  { return q.next - uint64(q.tail.Len()) }
+// ID returns a number that no other queue of this store has had.
+func (q *Queue) ID() uint64 { return q.main.id }
+
+func (q *Queue) ready() (n uint64) {
+	for _, l := range q.lanes {
+		n += l.ready.Len()
+	}
+	return n
+}
+
+// load returns everything that the queue holds, but QoS 0 messages.
+func (q *Queue) load() (total load) {
+	if q.extras != nil {
+		total = q.scheduled
+	}
+	for _, l := range q.lanes {
+		total.messages, total.bytes = total.messages+l.depth(), total.bytes+l.bytes
+	}
+	return total
+}
+
+func (b *Broker) addQueue(name string) *Queue {
+	q := &Queue{name: name}
+	q.main.init(q, 0)
+	q.lanes = []*lane{&q.main}
+	b.queues[name] = q
+	return q
+}
+
+func (b *Broker) newID() uint64 {
+	b.lastID++
+	return b.lastID
+}
 
 // Declare returns the queue of this name, making it if there is none, and sets
 // its options. A queue that is durable stays so.
 func (tx *Tx) Declare(name string, opts QueueOptions) *Queue {
-	b := tx.b
-	q := b.queues[name]
+	q := tx.b.queues[name]
 	if q == nil {
-		b.lastID++
-		q = &Queue{id: b.lastID, name: name, next: 1, storeFrom: notStoring}
-		b.queues[name] = q
+		q = tx.b.addQueue(name)
+		q.main.id = tx.b.newID()
 	}
 	was := q.opts.Durable
 	opts.Durable = opts.Durable || was
 	q.opts, q.claimed = opts, true
 	if opts.Durable && !was {
-		tx.startStoring(q)
+		for _, l := range q.lanes {
+			tx.startStoring(l)
+		}
+	}
+	if opts.Retention > 0 {
+		tx.keepHistory(q)
+	}
+	if opts.ExpiryAddress != "" && q.ready() > 0 {
+		q.extra().nextExpiry = 1 // not known
 	}
 	tx.touch(q)
 	return q
@@ -131,32 +175,45 @@ func (tx *Tx) Declare(name string, opts QueueOptions) *Queue {
 func (tx *Tx) Queue(name string) *Queue { return tx.b.queues[name] }
 
 // Depth returns how many messages the queue holds, not counting QoS 0 ones.
-func (tx *Tx) Depth(q *Queue) uint64 { return q.depth() }
+func (tx *Tx) Depth(q *Queue) uint64 { return q.load().messages }
+
+// The next four are for queues without priorities.
 
 // Next returns the sequence number that the queue's next entry will have.
-func (tx *Tx) Next(q *Queue) uint64 { return q.next }
+func (tx *Tx) Next(q *Queue) uint64 { return q.main.next }
 
 // Front returns the sequence number of the first entry that no consumer holds.
-func (tx *Tx) Front(q *Queue) (seq uint64, ok bool) { return q.ready.Next(0) }
+func (tx *Tx) Front(q *Queue) (seq uint64, ok bool) { return q.main.ready.Next(0) }
 
 // Sent returns the sequence number below which the queue's entries have been
 // delivered before.
-func (tx *Tx) Sent(q *Queue) uint64 { return q.sent }
+func (tx *Tx) Sent(q *Queue) uint64 { return q.main.sent }
 
 // SetSent restores Sent, which is not stored, after a restart.
-func (tx *Tx) SetSent(q *Queue, seq uint64) { q.sent = min(seq, q.next) }
+func (tx *Tx) SetSent(q *Queue, seq uint64) {
+	q.main.sent, q.main.returned = min(seq, q.main.next), q.main.ready.Within(0, seq)
+	q.main.front = front{}
+}
 
-func (tx *Tx) restore(saved SavedQueue) {
-	q := &Queue{
-		id: saved.ID, name: saved.Name, opts: QueueOptions{Durable: saved.Durable}, inStore: true, savedDurable: saved.Durable,
-		next: max(saved.Next, 1), staged: saved.Next, written: saved.Next, ready: saved.Live,
+// restore rebuilds the queues from their stored lanes, and deletes those that
+// were there only because they had outgrown memory.
+func (tx *Tx) restore(lanes []SavedQueue) {
+	b := tx.b
+	for _, saved := range lanes {
+		q := b.queues[saved.Name]
+		if q == nil {
+			q = b.addQueue(saved.Name)
+		}
+		q.opts.Durable = q.opts.Durable || saved.Durable
+		q.laneOf(saved.Next).restore(saved)
 	}
-	if q.depth() > 0 {
-		q.bytes = saved.Bytes
-	}
-	tx.b.queues[q.name] = q
-	if !saved.Durable {
-		tx.DeleteQueue(q)
+	for _, q := range b.queues {
+		if q.main.id == 0 {
+			q.main.id, q.main.storeFrom = b.newID(), 0
+		}
+		if !q.opts.Durable {
+			tx.DeleteQueue(q)
+		}
 	}
 }
 
@@ -171,17 +228,26 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 	for filter := range q.bindings {
 		tx.Unbind(q, filter)
 	}
-	for seq := q.base(); seq < q.next; seq++ {
-		tx.forgive(q, seq)
-		tx.evict(q, seq)
+	for len(q.feeds) > 0 {
+		tx.CloseFeed(q.feeds[0])
 	}
-	tx.b.count(q, Discarded, q.depth())
-	tx.dropPage(q)
-	q.ready, q.bytes, q.deleted = seqset.Set{}, 0, true
+	tx.b.count(q, Discarded, q.load().messages)
+	for _, l := range q.lanes {
+		tx.discard(l)
+	}
+	q.deleted = true
 	delete(tx.b.queues, q.name)
-	if q.inStore {
-		tx.markDirty(q)
-		tx.commitWithin(lazyDelay)
+	if q.extras == nil {
+		return
+	}
+	if q.lastValues = nil; q.scheduled.messages > 0 {
+		tx.schedulerDue(q, 1) // to delete them
+	}
+	if q.history != nil {
+		tx.DeleteQueue(q.history)
+	}
+	if q.named != nil && !q.named.declared {
+		tx.Delete(definitionPrefix + q.named.Name)
 	}
 }
 
@@ -189,129 +255,123 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 // that hold nothing. The others stay, flagged, until somebody does.
 func (tx *Tx) DeleteEmptyOrphans() {
 	for _, q := range tx.b.queues {
-		if !q.claimed && q.depth() == 0 {
+		if !q.claimed && q.load().messages == 0 {
 			tx.DeleteQueue(q)
 		}
 	}
 }
 
+// enqueue adds a message that has been admitted.
 func (tx *Tx) enqueue(q *Queue, m *Message, grant *Grant) {
 	if min(m.QoS, grant.QoS) == 0 && !q.opts.KeepQoS0 {
 		tx.enqueueVolatile(q, m, grant)
 		return
 	}
-	if !q.storing() && q.tailBytes > tx.b.queueBudget() {
-		tx.startStoring(q)
-	}
-	if q.storing() {
-		h := hasteWaiting
-		switch {
-		case m.QoS == 0:
-			h = hasteLazy
-		case m.QoS == 2:
-			h = hasteNow
-		case q.prompt:
-			h = hasteRacing
-		}
-		tx.await(h).owed++
-		tx.markDirty(q)
-	}
-	tx.b.ref(m)
-	q.tail.Push(slot{m, grant})
-	q.tailBytes += m.Size() + messageOverhead
-	q.ready.Add(q.next, q.next+1)
-	q.next++
-	q.bytes += m.Size()
 	q.counters.Accepted++
-	tx.touch(q)
+	tx.place(q, m, grant, false)
 }
 
-// startStoring sends what the queue holds, and all that follows, to the disk.
-func (tx *Tx) startStoring(q *Queue) {
-	q.storeFrom = min(q.storeFrom, q.next)
-	tx.markDirty(q)
-	if q.depth() > 0 {
-		tx.commitWithin(0)
-	} else {
-		tx.commitWithin(lazyDelay)
+// place adds an entry to the lane for its priority, or to the one ahead of that
+// if it has fallen due.
+func (tx *Tx) place(q *Queue, m *Message, grant *Grant, due bool) {
+	l := &q.main
+	if q.opts.Priorities && (due || m.priority != 0) {
+		l = tx.laneFor(q, m.Priority(), due)
 	}
-}
-
-// settle removes an entry that is neither ready nor held any more.
-func (tx *Tx) settle(q *Queue, seq uint64, size int64) {
-	tx.forgive(q, seq)
-	tx.evict(q, seq)
-	q.bytes -= size
-	if seq < q.staged {
-		q.removed.Add(seq, seq+1)
-		tx.markDirty(q)
-		tx.commitWithin(lazyDelay)
-	}
-	if q.depth() == 0 {
-		q.bytes = 0 // the size of entries lost to damage is not known
-		if !q.opts.Durable {
-			q.storeFrom = notStoring
-		}
-	}
-}
-
-// forgive notes that an entry no longer needs the disk, which may be the last
-// thing that its publisher was waiting for.
-func (tx *Tx) forgive(q *Queue, seq uint64) {
-	s := q.inTail(seq)
-	if s == nil || seq < q.storeFrom || !s.msg.receipt.pending() {
+	seq := tx.push(l, m, grant)
+	if q.extras == nil && q.opts.LastValueKey == "" && q.opts.ExpiryAddress == "" {
 		return
 	}
-	r := s.msg.receipt
-	q.prompt = len(q.consumers) > 0 && tx.elapsed-r.began < tx.b.syncTime
-	if r.owed--; r.owed == 0 && !r.pinned && r != tx.receipt {
-		tx.finish(r)
+	if q.opts.LastValueKey != "" {
+		tx.supersede(q, Entry{m, grant, seq})
+	}
+	if q.opts.ExpiryAddress != "" {
+		q.extra().nextExpiry = earlier(q.extra().nextExpiry, m.Expires)
+	}
+	if q.extras != nil && q.history != nil && m.Attempts == 0 && !m.replayed {
+		tx.mirror(q.history, Entry{m, grant, seq})
 	}
 }
 
-// first returns the first ready entry, or nothing if it is still to be read back.
-func (tx *Tx) first(q *Queue) (Entry, bool) {
-	seq := q.ready.Min()
-	if s := q.inTail(seq); s != nil {
-		return Entry{s.msg, s.grant, seq}, true
+// earlier returns the earlier of two times, where 0 is never.
+func earlier(a, b int64) int64 {
+	if a == 0 || b != 0 && b < a {
+		return b
 	}
-	for len(q.page) > 0 && q.page[0].Seq < seq {
-		q.page = q.page[1:]
-	}
-	if len(q.page) > 0 && q.page[0].Seq == seq {
-		return q.page[0], true
-	}
-	tx.requestLoad(q)
-	return Entry{}, false
+	return a
+}
+
+// lapsed reports whether a message with these times has expired in the queue.
+func (q *Queue) lapsed(received, expires, now int64) bool {
+	return lapsed(expires, now) || q.opts.MaxAge > 0 && received+q.opts.MaxAge.Milliseconds() < now
 }
 
 func (q *Queue) overflowing() bool {
-	return q.opts.DropOldest && q.opts.exceeded(q.ready.Len(), q.bytes-q.heldBytes)
+	if !q.opts.DropOldest {
+		return false
+	}
+	var bytes int64
+	for _, l := range q.lanes {
+		bytes += l.bytes
+	}
+	return q.opts.exceeded(q.ready(), bytes-q.heldBytes)
 }
 
-// trim drops entries from the front for as long as they are expired or over
-// the limit, and notes the entry that it stops at.
+// trim drops entries from the front for as long as they are expired or over the
+// limit, and notes those that it stops at.
 func (tx *Tx) trim(q *Queue) {
-	for q.ready.Len() > 0 {
-		over := q.overflowing()
-		if q.front.seq == q.ready.Min() && !over && !lapsed(q.front.expires, tx.now) {
+	for {
+		var oldest *lane
+		for _, l := range q.lanes {
+			if !tx.trimExpired(l) {
+				return
+			}
+			if l.ready.Len() > 0 && (oldest == nil || l.front.time <= oldest.front.time) {
+				oldest = l
+			}
+		}
+		if oldest == nil || !q.overflowing() {
 			return
 		}
-		e, ok := tx.first(q)
+		e, ok := tx.fetch(&oldest.head, oldest.ready.Min())
 		if !ok {
 			return
 		}
-		q.front = front{e.Seq, e.Msg.Time, e.Msg.Expires}
-		if e.Msg.expired(tx.now) {
-			tx.dropReady(q, e, Expired)
-		} else if over {
-			tx.dropReady(q, e, Overflow)
-		}
+		tx.dropReady(oldest, e, Overflow)
 	}
 }
 
-func (tx *Tx) dropReady(q *Queue, e Entry, cause Cause) {
-	q.ready.Remove(e.Seq, e.Seq+1)
-	tx.b.count(q, cause, 1)
-	tx.settle(q, e.Seq, e.Msg.Size())
+// trimExpired reports whether the lane's front is now known.
+func (tx *Tx) trimExpired(l *lane) bool {
+	for l.ready.Len() > 0 && (l.front.seq != l.ready.Min() || l.q.lapsed(l.front.time, l.front.expires, tx.now)) {
+		e, ok := tx.fetch(&l.head, l.ready.Min())
+		if !ok {
+			return false
+		}
+		if l.front = l.frontOf(e); l.q.lapsed(l.front.time, l.front.expires, tx.now) {
+			tx.expire(l, e)
+		}
+	}
+	return true
+}
+
+// take removes an entry from those that are ready.
+func (tx *Tx) take(l *lane, e Entry) {
+	if l.ready.Remove(e.Seq, e.Seq+1); l.q.opts.LastValueKey != "" {
+		l.q.unindex(e)
+	}
+}
+
+func (tx *Tx) dropReady(l *lane, e Entry, cause Cause) {
+	tx.take(l, e)
+	tx.b.count(l.q, cause, 1)
+	tx.settle(l, e.Seq, e.Msg.Size())
+}
+
+func (tx *Tx) expire(l *lane, e Entry) {
+	cause := Expired
+	if tx.reroute(l.q, e.Msg, l.q.opts.ExpiryAddress, "expired") {
+		cause = MovedExpired
+	}
+	tx.dropReady(l, e, cause)
 }

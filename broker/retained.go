@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"encoding/binary"
 	"fmt"
 	"maps"
 	"slices"
@@ -13,6 +14,7 @@ import (
 
 const (
 	retainedPrefix = "retained/"
+	feedPrefix     = "feed/"
 	// One step of a feed reads this much, and looks at this many topics.
 	feedBytes = 256 << 10
 	feedKeys  = 20000
@@ -40,6 +42,28 @@ func (tx *Tx) retain(m *Message) {
 	}
 }
 
+// Retained returns a topic's retained value, or nil. Call it outside a Tx.
+func (b *Broker) Retained(name string) (*Message, error) {
+	f := &Feed{filter: name, next: retainedPrefix + name}
+	tx := b.Begin(nil)
+	value, pending := b.records[f.next]
+	if !pending {
+		value, pending = b.writing[f.next]
+	}
+	tx.End()
+	if !pending {
+		if err := f.read(b.store); err != nil || len(f.found) == 0 {
+			return nil, err
+		}
+		value = f.found[0].Value
+	}
+	m, r := new(Message), binread.Reader{Rest: value}
+	if m.Read(&r); r.Err != nil || m.expired(b.Now()) {
+		return nil, nil //nolint:nilerr // a cleared value has no bytes
+	}
+	return m, nil
+}
+
 // Feed brings the retained values that match a filter to a queue.
 //
 // The first step goes in with the binding, so that up to feedBytes of values
@@ -55,6 +79,23 @@ type Feed struct {
 	found []Record
 	next  string // the key to go on from
 	done  bool
+	saved bool // a durable queue's feed goes on after a restart
+}
+
+func (f *Feed) key() string {
+	return string(binary.BigEndian.AppendUint64([]byte(feedPrefix), f.queue.ID())) + f.filter
+}
+
+func (tx *Tx) restoreFeeds(queues map[uint64]*Queue) error {
+	return tx.b.Records(feedPrefix, func(key string, value []byte) {
+		r, name := binread.Reader{Rest: value}, key[len(feedPrefix):]
+		f := &Feed{queue: queues[binary.BigEndian.Uint64([]byte(name))], filter: name[8:], grant: readGrant(&r), fresh: map[string][]byte{}, saved: true}
+		if f.next = string(r.Bytes()); f.queue == nil || r.Err != nil {
+			tx.Delete(key)
+			return
+		}
+		tx.b.feeds[f], f.queue.feeds = struct{}{}, append(f.queue.feeds, f)
+	})
 }
 
 // OpenFeed reads the first retained values for a valid filter. Call it outside
@@ -77,7 +118,7 @@ func (b *Broker) OpenFeed(q *Queue, filter string) *Feed {
 			}
 		}
 	}
-	room := q.volatileBytes+q.tailBytes < b.queueBudget()
+	room := q.volatileBytes+q.main.tailBytes < b.queueBudget()
 	tx.End()
 	if room {
 		_ = f.read(b.store) // the pager tries again, and reports a failure
@@ -131,7 +172,9 @@ func (tx *Tx) SendRetained(f *Feed, grant Grant) {
 
 // CloseFeed abandons a feed.
 func (tx *Tx) CloseFeed(f *Feed) {
-	delete(tx.b.feeds, f)
+	if delete(tx.b.feeds, f); f.saved {
+		tx.Delete(f.key())
+	}
 	f.queue.feeds = slices.DeleteFunc(f.queue.feeds, func(other *Feed) bool { return other == f })
 }
 
@@ -166,6 +209,9 @@ func (tx *Tx) feedFound(f *Feed) {
 	}
 	if f.found = nil; f.done {
 		tx.CloseFeed(f)
+	} else if f.queue.opts.Durable {
+		f.saved = true
+		tx.Put(f.key(), binread.AppendField(f.grant.append(nil), f.next))
 	}
 	tx.touch(f.queue)
 }
@@ -174,6 +220,9 @@ func (tx *Tx) feed(f *Feed, record Record) {
 	m, r, q := new(Message), binread.Reader{Rest: record.Value}, f.queue
 	if m.Read(&r); r.Err != nil || m.expired(tx.now) {
 		tx.Delete(record.Key)
+		return
+	}
+	if b := q.bindings[f.filter]; b != nil && (!b.Selector.Match(tx.b.fieldsOf(m)) || slices.ContainsFunc(b.Except, tx.b.fieldsOf(m).matches)) {
 		return
 	}
 	m.receipt = tx.own()

@@ -4,20 +4,36 @@ import (
 	"hash/maphash"
 	"slices"
 
+	"weir/broker/selector"
 	"weir/broker/topic"
 )
 
+// Match picks messages by their topic and headers.
+type Match struct {
+	Filter   string
+	Selector *selector.Selector
+}
+
 // Binding attaches a queue to the addresses that a filter matches.
 type Binding struct {
-	Filter string
-	Grant  Grant
+	Match
+	Grant Grant
 	// Anycast makes the queue take turns with the other anycast queues that
 	// match. Otherwise it gets every message.
 	Anycast bool
 	// NoLocal keeps out the messages of the queue's own Owner.
 	NoLocal bool
-	// Except lists filters whose messages the binding leaves alone.
-	Except []string
+	// Except lists the messages that the binding leaves alone.
+	Except []Match
+}
+
+// Divert sends the messages that it matches to another address. What it sends
+// is not diverted again.
+type Divert struct {
+	Match
+	To string
+	// Exclusive takes them from their own address. Otherwise it copies them.
+	Exclusive bool
 }
 
 // Bind adds a binding, or replaces the queue's binding for the same filter.
@@ -96,15 +112,20 @@ type router struct {
 	pass       uint64 // numbers each use of Queue.pass
 	turn       uint64
 	scratch    []target
+	diverts    []Divert
 }
 
-// match is the queues for one topic.
+// match is what one topic's filters match.
 type match struct {
 	topic      []byte
 	generation uint64
 	targets    []target // multicast, each queue once
-	anycast    []target
-	// owner is set if NoLocal bindings make the match depend on the publisher.
+	// varying holds the bindings that depend on the message: anycast ones, and
+	// those with selectors.
+	varying []*bound
+	anycast bool
+	diverts []*Divert
+	// owner counts if NoLocal bindings make the match depend on the publisher.
 	owner   string
 	noLocal bool
 }
@@ -120,53 +141,79 @@ func (r *router) remove(old *bound) {
 	}
 }
 
-// route returns the queues that take a message, valid until the next call.
-func (r *router) route(name, owner string) []target {
+// lookup returns a topic's match, valid until the next call.
+func (r *router) lookup(name, owner string) *match {
 	if r.cache == nil || r.cached > maxCached {
 		r.cache, r.cached, r.seed = make([]match, cacheSlots), 0, maphash.MakeSeed()
 	}
 	m := &r.cache[maphash.String(r.seed, name)%cacheSlots]
 	if m.generation != r.generation || string(m.topic) != name || m.noLocal && m.owner != owner {
-		r.cached -= cap(m.topic) + cap(m.targets)
+		r.cached -= cap(m.topic) + cap(m.targets) + cap(m.varying)
 		r.fill(m, name, owner)
-		r.cached += cap(m.topic) + cap(m.targets)
+		r.cached += cap(m.topic) + cap(m.targets) + cap(m.varying)
 	}
-	if len(m.anycast) == 0 {
-		return m.targets
-	}
-	next := m.anycast[0]
-	for _, t := range m.anycast[1:] {
-		if t.queue.turn < next.queue.turn {
-			next = t
-		}
-	}
-	r.turn++
-	next.queue.turn = r.turn
-	r.scratch = append(append(r.scratch[:0], m.targets...), next)
-	return r.scratch
+	return m
 }
 
 func (r *router) fill(m *match, name, owner string) {
-	*m = match{append(m.topic[:0], name...), r.generation, m.targets[:0], m.anycast[:0], owner, false}
+	*m = match{topic: append(m.topic[:0], name...), generation: r.generation, targets: m.targets[:0], varying: m.varying[:0], owner: owner}
 	r.pass++
 	r.tree.Match(name, func(bindings *[]*bound) {
 		for _, b := range *bindings {
-			q := b.queue
-			m.noLocal = m.noLocal || b.NoLocal
+			m.noLocal, m.anycast = m.noLocal || b.NoLocal, m.anycast || b.Anycast
 			switch {
-			case b.NoLocal && q.opts.Owner == owner, b.excepts(name):
-			case b.Anycast:
-				m.anycast = append(m.anycast, target{q, &b.Grant})
-			case q.pass == r.pass:
-				m.targets[q.slot].grant = m.targets[q.slot].grant.merge(&b.Grant)
-			default:
-				q.pass, q.slot = r.pass, len(m.targets)
-				m.targets = append(m.targets, target{q, &b.Grant})
+			case b.NoLocal && b.queue.opts.Owner == owner:
+			case b.Anycast || b.Selector != nil || slices.ContainsFunc(b.Except, func(e Match) bool { return e.Selector != nil }):
+				m.varying = append(m.varying, b)
+			case !slices.ContainsFunc(b.Except, func(e Match) bool { return topic.Match(e.Filter, name) }):
+				m.targets = r.include(m.targets, b)
 			}
 		}
 	})
+	for i := range r.diverts {
+		if topic.Match(r.diverts[i].Filter, name) {
+			m.diverts = append(m.diverts, &r.diverts[i])
+		}
+	}
 }
 
-func (b *Binding) excepts(name string) bool {
-	return slices.ContainsFunc(b.Except, func(filter string) bool { return topic.Match(filter, name) })
+// include adds a binding's queue to the targets of this pass, once.
+func (r *router) include(targets []target, b *bound) []target {
+	q := b.queue
+	if q.pass == r.pass {
+		targets[q.slot].grant = targets[q.slot].grant.merge(&b.Grant)
+		return targets
+	}
+	q.pass, q.slot = r.pass, len(targets)
+	return append(targets, target{q, &b.Grant})
+}
+
+// route returns the queues that take a message, valid until the next call.
+func (r *router) route(found *match, m *fields, routing Routing) []target {
+	if len(found.varying) == 0 && routing != Anycast {
+		return found.targets
+	}
+	r.pass++
+	targets := r.scratch[:0]
+	for i := 0; routing != Anycast && i < len(found.targets); i++ {
+		t := found.targets[i]
+		t.queue.pass, t.queue.slot, targets = r.pass, i, append(targets, t)
+	}
+	var next *bound
+	for _, b := range found.varying {
+		switch {
+		case b.Anycast && (routing == Multicast || next != nil && next.queue.turn <= b.queue.turn), !b.Anycast && routing == Anycast:
+		case !b.Selector.Match(m) || slices.ContainsFunc(b.Except, m.matches):
+		case b.Anycast:
+			next = b
+		default:
+			targets = r.include(targets, b)
+		}
+	}
+	if next != nil {
+		r.turn++
+		next.queue.turn, targets = r.turn, r.include(targets, next)
+	}
+	r.scratch = targets
+	return targets
 }

@@ -3,6 +3,7 @@ package broker
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -19,15 +20,20 @@ const (
 	Looped                        // it had been through the bridge's upstream already
 	Damaged                       // it could not be read back
 	Discarded                     // its queue was deleted, as when a session ends
+	Replaced                      // a newer message had its last-value key
+	Duplicate                     // its duplicate identifier had been seen
+	Rejected                      // consumers rejected it, and there is no dead-letter address
 	RefusedQueueFull              // not accepted: the queue was at its limit
 	RefusedStoreFull              // not accepted: the store was full or failing
+	MovedExpired                  // it expired, and went to the expiry address
+	MovedRejected                 // it went to the dead-letter address
 	causes
 )
 
 func (c Cause) String() string {
 	return [causes]string{
 		"expired", "overflow", "slow", "offline", "too_large", "looped", "damaged", "discarded",
-		"queue_full", "store_full",
+		"replaced", "duplicate", "rejected", "queue_full", "store_full", "expired", "dead_letter",
 	}[c]
 }
 
@@ -46,11 +52,15 @@ func (c *Counters) add(cause Cause, n uint64) {
 
 // losses returns the counts that are not zero, by the name of their cause.
 func (c *Counters) losses() Losses {
-	l := Losses{map[string]uint64{}, map[string]uint64{}}
+	l := Losses{map[string]uint64{}, map[string]uint64{}, map[string]uint64{}}
 	for cause := Cause(0); cause < causes && c.lost != nil; cause++ {
-		if n := c.lost[cause]; n > 0 && cause >= RefusedQueueFull {
+		switch n := c.lost[cause]; {
+		case n == 0:
+		case cause >= MovedExpired:
+			l.Moved[cause.String()] = n
+		case cause >= RefusedQueueFull:
 			l.Refused[cause.String()] = n
-		} else if n > 0 {
+		default:
 			l.Dropped[cause.String()] = n
 		}
 	}
@@ -62,9 +72,11 @@ func (b *Broker) count(q *Queue, cause Cause, n uint64) {
 	if n == 0 {
 		return
 	}
-	b.totals.add(cause, n)
 	if q != nil {
 		q.counters.add(cause, n)
+	}
+	if q == nil || !strings.HasPrefix(q.name, historyPrefix) { // those are copies
+		b.totals.add(cause, n)
 	}
 }
 
@@ -73,10 +85,11 @@ func (b *Broker) delivered(q *Queue) {
 	b.totals.Delivered++
 }
 
-// Losses counts dropped and refused messages by cause.
+// Losses counts, by cause, the messages that did not reach a consumer.
 type Losses struct {
 	Dropped map[string]uint64 `json:"dropped"`
 	Refused map[string]uint64 `json:"refused"`
+	Moved   map[string]uint64 `json:"moved"`
 }
 
 // Status is a snapshot of the broker. Counts are since it started.
@@ -98,6 +111,7 @@ type QueueStatus struct {
 	Orphaned      bool    `json:"orphaned,omitempty"`
 	Depth         uint64  `json:"depth"`
 	InFlight      uint64  `json:"in_flight"`
+	Scheduled     uint64  `json:"scheduled"`
 	Bytes         int64   `json:"bytes"`
 	OldestSeconds float64 `json:"oldest_seconds"`
 	Consumers     int     `json:"consumers"`
@@ -136,9 +150,13 @@ func (b *Broker) Status() Status {
 func (tx *Tx) queueStatus(q *Queue) QueueStatus {
 	tx.trim(q)
 	oldest := tx.now
-	if q.ready.Len() > 0 && q.front.seq != 0 {
-		oldest = q.front.time
+	var held uint64
+	for _, l := range q.lanes {
+		if held += l.held; l.ready.Len() > 0 && l.front.seq != 0 {
+			oldest = min(oldest, l.front.time)
+		}
 	}
+	total := q.load()
 	if q.volatile.Len() > 0 {
 		oldest = min(oldest, q.volatile.At(0).msg.Time)
 	}
@@ -149,7 +167,7 @@ func (tx *Tx) queueStatus(q *Queue) QueueStatus {
 	}
 	return QueueStatus{
 		Name: q.name, Durable: q.opts.Durable, Orphaned: !q.claimed,
-		Depth: q.available() + q.held, InFlight: q.held, Bytes: q.bytes,
+		Depth: total.messages + uint64(q.volatile.Len()), InFlight: held, Scheduled: total.messages - held - q.ready(), Bytes: total.bytes,
 		OldestSeconds: (time.Duration(max(0, tx.now-oldest)) * time.Millisecond).Seconds(),
 		Consumers:     len(q.consumers), Accepted: q.counters.Accepted, Delivered: q.counters.Delivered,
 		Losses: q.counters.losses(),

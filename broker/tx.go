@@ -1,7 +1,8 @@
 package broker
 
 import (
-	"errors"
+	"bytes"
+	"strings"
 	"time"
 )
 
@@ -15,8 +16,11 @@ type Tx struct {
 	receipt *Receipt
 	haste   haste
 	awaited bool // somebody waits to be told that it is done
-	wakers  []Waker
-	touched []*Queue // to offer to their consumers at End
+	// carrying is set once it has moved a message from one place to another.
+	carrying bool
+	plan     []routed
+	wakers   []Waker
+	touched  []*Queue // to offer to their consumers at End
 
 	room      int64 // in the store, once roomKnown
 	roomKnown bool
@@ -46,8 +50,8 @@ func (tx *Tx) End() *Receipt {
 	for i := 0; i < len(tx.touched); i++ {
 		q := tx.touched[i]
 		tx.trim(q)
-		q.touched = false
 		tx.offer(q)
+		q.touched = false
 	}
 	r := tx.submit()
 	b.mu.Unlock()
@@ -56,10 +60,13 @@ func (tx *Tx) End() *Receipt {
 	}
 	clear(tx.wakers)
 	clear(tx.touched)
-	*tx = Tx{b: b, wakers: tx.wakers[:0], touched: tx.touched[:0]}
+	*tx = Tx{b: b, wakers: tx.wakers[:0], touched: tx.touched[:0], plan: tx.plan}
 	b.txs.Put(tx)
 	return r
 }
+
+// Then has End wake w.
+func (tx *Tx) Then(w Waker) { tx.wakers = append(tx.wakers, w) }
 
 func (tx *Tx) touch(q *Queue) {
 	if !q.touched {
@@ -70,7 +77,7 @@ func (tx *Tx) touch(q *Queue) {
 
 // Put stores a record, with the Tx's messages if it has any. Unless Sync is
 // called too, it may wait a moment for another commit. The value must not be
-// nil, nor changed afterwards. Keys that start with "retained/" are the broker's.
+// nil, nor changed afterwards. A front end starts its keys with its own name.
 func (tx *Tx) Put(key string, value []byte) {
 	tx.b.records[key] = value
 	tx.b.recordBytes += int64(len(key) + len(value))
@@ -101,12 +108,6 @@ func (tx *Tx) Receipt() *Receipt { return tx.own() }
 // Failure returns the store's error for as long as commits are failing.
 func (tx *Tx) Failure() error { return tx.b.failure }
 
-// The reasons for which Publish refuses a message.
-var (
-	ErrStoreFull = errors.New("the store is full")
-	ErrQueueFull = errors.New("a queue is at its limit")
-)
-
 // Pin says how much memory the Tx's messages share and so keep alive, such as
 // the buffer that they were parsed from. Call it before publishing them.
 func (tx *Tx) Pin(size int64, messages int) {
@@ -118,53 +119,29 @@ func (tx *Tx) Pin(size int64, messages int) {
 	}
 }
 
-// Publish routes m, which then belongs to the broker. A QoS 1 or 2 message
-// goes to every queue that it matches, or is refused and goes to none. A QoS 0
-// message is never refused: it goes where there is room.
-func (tx *Tx) Publish(m *Message) error { return tx.publish(m, false) }
-
-// PublishAlways is Publish for a message that nobody could send again, such as
-// a will. It is taken past any limit, into the store's reserve.
-func (tx *Tx) PublishAlways(m *Message) { _ = tx.publish(m, true) }
-
-func (tx *Tx) publish(m *Message, always bool) error {
-	b := tx.b
-	b.received++
-	m.Time, m.receipt = tx.now, tx.own()
-	targets := b.router.route(m.Topic, tx.pub.owner())
-	if m.QoS > 0 && !always {
-		if err := tx.admit(m, targets); err != nil {
-			return err
-		}
+// copyOf returns a copy of a message for the Tx to place. Entries that the Tx
+// settles after this are safe only once its commit is done.
+func (tx *Tx) copyOf(original *Message) *Message {
+	m := *original
+	// A message that was read back shares a page, which the copy must not keep alive.
+	if m.receipt = tx.own(); m.Size() < maxPage {
+		m.Topic, m.Props, m.Payload = strings.Clone(m.Topic), bytes.Clone(m.Props), bytes.Clone(m.Payload)
 	}
-	tx.pub.published()
-	tx.awaited = tx.awaited || m.QoS > 0
-	check := m.QoS == 0 && !always
-	if m.Retain {
-		if check && len(m.Payload) > 0 && !tx.storeHasRoom(m.Size()) {
-			tx.refuse(nil, ErrStoreFull)
-		} else {
-			tx.retain(m)
-		}
-	}
-	for _, t := range targets {
-		if check && t.queue.opts.KeepQoS0 {
-			if err := tx.fits(t.queue, m.Size()); err != nil {
-				tx.refuse(t.queue, err)
-				continue
-			}
-		}
-		tx.enqueue(t.queue, m, t.grant)
-	}
-	return nil
+	tx.Pin(m.Size(), 1)
+	tx.carrying = true
+	return &m
 }
 
 // Move puts a copy of a held entry at the end of another queue, past any
 // limit, and acknowledges the original in the same commit.
 func (tx *Tx) Move(c *Consumer, e Entry, to *Queue, grant *Grant) {
-	m := *e.Msg
-	m.receipt = tx.own()
-	tx.Pin(m.Size(), 1)
-	tx.enqueue(to, &m, grant)
+	tx.enqueue(to, tx.copyOf(e.Msg), grant)
 	tx.Ack(c, e.Seq)
+}
+
+// Atomic makes the Tx a transaction: nothing that it sends is delivered, and
+// nothing that it acknowledges counts, until its commit is done.
+func (tx *Tx) Atomic() {
+	tx.Sync()
+	tx.receipt.atomic, tx.carrying = true, true
 }

@@ -2,16 +2,19 @@ package storage
 
 import (
 	"encoding/binary"
-	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
+	"runtime/debug"
+	"slices"
+	"strings"
 	"sync/atomic"
 
 	"github.com/dgraph-io/badger/v4"
 	"github.com/dgraph-io/badger/v4/options"
 	"github.com/dgraph-io/badger/v4/table"
 	"github.com/dgraph-io/ristretto/v2/z"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -49,6 +52,41 @@ func openBadger(dir string, valueLogSize int64, adjust func(*badger.Options)) (d
 	return database{db, logged}, err
 }
 
+// isPassing reports whether Badger failed for want of a resource, rather than
+// on its files. It flattens errors to text.
+func isPassing(err error) bool {
+	return slices.ContainsFunc([]unix.Errno{unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.ENOSPC, unix.EDQUOT, unix.EACCES, unix.EPERM, unix.EROFS},
+		func(errno unix.Errno) bool { return strings.Contains(err.Error(), errno.Error()) })
+}
+
+// errUnreadable is damage that was met through mmap.
+var errUnreadable = fmt.Errorf("%w: the medium cannot read a page", errDamaged)
+
+// readMapped runs read, and turns the SIGBUS of an unreadable page into an error.
+func (d database) readMapped(read func() error) (err error) {
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
+	defer func() {
+		failure := recover()
+		if _, isFault := failure.(interface{ Addr() uintptr }); isFault {
+			err = errUnreadable
+			d.logged.faulted.Store(true)
+		} else if failure != nil {
+			panic(failure)
+		}
+	}()
+	return read()
+}
+
+// Close closes Badger. After a fault that may never end, as the read that was
+// cut short still holds a lock.
+func (d database) Close() error {
+	if d.logged.faulted.Load() {
+		go d.DB.Close() //nolint:errcheck // nothing waits for it
+		return errUnreadable
+	}
+	return d.DB.Close()
+}
+
 // checked returns err, or else any error that Badger has logged since the last
 // call. It logs some failed syncs and reads, and then reports success.
 func (d database) checked(err error) error {
@@ -58,7 +96,10 @@ func (d database) checked(err error) error {
 	return err
 }
 
-type errorLog struct{ first atomic.Pointer[error] }
+type errorLog struct {
+	first   atomic.Pointer[error]
+	faulted atomic.Bool
+}
 
 func (l *errorLog) Errorf(format string, args ...any) {
 	err := fmt.Errorf("badger: "+format, args...)
@@ -103,9 +144,7 @@ func prepareReopen(dir string) error {
 // lists. The table that the record announced is still in its write-ahead log.
 func mendManifest(path string) (badger.Manifest, error) {
 	f, err := os.OpenFile(path, os.O_RDWR, 0)
-	if errors.Is(err, os.ErrNotExist) {
-		return badger.Manifest{}, fmt.Errorf("%s is missing: %w", path, errDamaged)
-	} else if err != nil {
+	if err != nil {
 		return badger.Manifest{}, err
 	}
 	defer f.Close()
@@ -147,6 +186,7 @@ func verifyTable(path string) (err error) {
 	if err != nil {
 		return err
 	}
+	defer debug.SetPanicOnFault(debug.SetPanicOnFault(true))
 	defer func() {
 		if failure := recover(); failure != nil {
 			err = fmt.Errorf("%s: %w", path, errDamaged)

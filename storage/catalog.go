@@ -37,7 +37,7 @@ type span struct {
 	*segment
 	firstSeq, lastSeq uint64
 	count             uint64
-	bytes             int64
+	bytes, share      int64
 }
 
 // from returns the index of the first span that reaches seq.
@@ -106,7 +106,7 @@ func (c *catalog) backlog(id uint64, name string) *backlog {
 func (q *backlog) prune(from, to uint64, now time.Time) (freed bool) {
 	for i := q.from(from); i < len(q.spans) && q.spans[i].firstSeq < to; {
 		sp := q.spans[i]
-		sp.touched = now
+		sp.touched, sp.dense = now, false
 		if next, ok := q.live.Next(sp.firstSeq); ok && next <= sp.lastSeq {
 			i++
 			continue
@@ -135,7 +135,7 @@ func (c *catalog) locate(g *segment, h *head) {
 		for _, run := range ch.Added {
 			sp.count += uint64(run.Count)
 		}
-		sp.lastSeq, sp.bytes = q.next-1, sp.bytes+ch.addedBytes
+		sp.lastSeq, sp.bytes, sp.share = q.next-1, sp.bytes+ch.addedBytes, sp.share+ch.share
 	}
 }
 
@@ -143,7 +143,7 @@ func (c *catalog) locate(g *segment, h *head) {
 func (c *catalog) attach(g *segment, held contents) {
 	for id, x := range held {
 		if q := c.queues[id]; q != nil && q.live.Count(x.first, x.last+1) > 0 {
-			q.spans = slices.Insert(q.spans, q.from(x.last), span{g, x.first, x.last, x.count, x.bytes})
+			q.spans = slices.Insert(q.spans, q.from(x.last), span{g, x.first, x.last, x.count, x.bytes, x.share})
 			g.spans++
 		}
 	}

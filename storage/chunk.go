@@ -88,7 +88,12 @@ type moment struct{ clock, wall int64 }
 type change struct {
 	broker.Change // its Name is empty where the store knows it
 	addedBytes    int64
+	// share is addedBytes with each message divided among the queues that took
+	// it, in units of 1/shareScale.
+	share int64
 }
+
+const shareScale = 1024
 
 const (
 	flagDurable = 1 << iota
@@ -111,7 +116,7 @@ func flag(set bool, value uint64) uint64 {
 // encoder turns commits into chunks, and reuses its buffers.
 type encoder struct {
 	chunk, plain, field []byte
-	offsets             []int64 // the size of the messages before each
+	offsets, shares     []int64 // the size of the messages before each: whole, and divided
 	head                head
 }
 
@@ -137,6 +142,7 @@ func (e *encoder) encode(c *broker.Commit, wall int64, named func(*broker.Change
 			h.blocks, first = append(h.blocks, e.flush(i+1-first)), i+1
 		}
 	}
+	e.divide(c)
 	for i := range c.Queues {
 		ch := change{Change: c.Queues[i]}
 		if !named(&c.Queues[i]) {
@@ -144,6 +150,7 @@ func (e *encoder) encode(c *broker.Commit, wall int64, named func(*broker.Change
 		}
 		for _, run := range ch.Added {
 			ch.addedBytes += e.offsets[run.Index+run.Count] - e.offsets[run.Index]
+			ch.share += e.shares[run.Index+run.Count] - e.shares[run.Index]
 		}
 		h.changes = append(h.changes, ch)
 	}
@@ -157,6 +164,27 @@ func (e *encoder) encode(c *broker.Commit, wall int64, named func(*broker.Change
 		e.chunk, e.plain = nil, nil
 	}
 	return chunk, h
+}
+
+// divide fills shares, from offsets.
+func (e *encoder) divide(c *broker.Commit) {
+	e.shares = append(e.shares[:0], make([]int64, len(e.offsets))...)
+	for i := range c.Queues { // first, how the number of takers changes at each message
+		for _, run := range c.Queues[i].Added {
+			e.shares[run.Index]++
+			e.shares[run.Index+run.Count]--
+		}
+	}
+	var takers, sum int64
+	for i := range c.Messages {
+		takers, e.shares[i] = takers+e.shares[i], sum
+		if size := (e.offsets[i+1] - e.offsets[i]) * shareScale; takers > 1 {
+			sum += size / takers
+		} else {
+			sum += size
+		}
+	}
+	e.shares[len(c.Messages)] = sum
 }
 
 // flush compresses plain onto the chunk, as a section of so many items.
@@ -187,7 +215,7 @@ func (e *encoder) appendHead(h *head) {
 
 func (c *change) append(dst []byte) []byte {
 	flags := flag(c.Durable, flagDurable) | flag(c.Deleted, flagDeleted)
-	dst = binread.AppendUints(binread.AppendField(dst, c.Name), flags, uint64(c.Bytes), uint64(c.addedBytes), uint64(len(c.Added)))
+	dst = binread.AppendUints(binread.AppendField(dst, c.Name), flags, uint64(c.Bytes), uint64(c.addedBytes), uint64(c.share), uint64(len(c.Added)))
 	var seq uint64
 	var index int64
 	for _, run := range c.Added {
@@ -261,7 +289,7 @@ func (c *change) read(id uint64, field []byte) error {
 	c.ID, c.Name = id, string(r.Bytes())
 	flags := r.Uint()
 	c.Durable, c.Deleted = flags&flagDurable != 0, flags&flagDeleted != 0
-	c.Bytes, c.addedBytes = r.Int(), r.Int()
+	c.Bytes, c.addedBytes, c.share = r.Int(), r.Int(), r.Int()
 	c.Added = make([]broker.Run, r.Count())
 	var last broker.Run
 	for i := range c.Added {

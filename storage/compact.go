@@ -24,6 +24,8 @@ const (
 	copyBatch = 256 << 10
 )
 
+var errDense = errors.New("more has survived than one segment holds")
+
 // compact merges a run of neighbouring segments that are mostly dead into one
 // that holds their survivors, so that a few old messages do not pin the disk.
 // Neighbours only: each queue's spans then stay in order.
@@ -37,7 +39,13 @@ func (s *Store) compact() error {
 		s.compacted = time.Now()
 		return nil
 	}
-	if err := s.merge(run, lives); err != nil {
+	if err := s.merge(run, lives); errors.Is(err, errDense) {
+		s.mu.Lock()
+		for _, g := range run {
+			g.dense = true
+		}
+		s.mu.Unlock()
+	} else if err != nil {
 		s.compacted = time.Now()
 		return fmt.Errorf("copying forward from segment %s: %w", run[0].segmentName, err)
 	}
@@ -47,26 +55,20 @@ func (s *Store) compact() error {
 
 // liveSizes estimates how much of each segment's space is live.
 func (c *catalog) liveSizes() map[*segment]float64 {
-	// Queues with the same count and bytes in a segment are taken to share
-	// their messages, as the sessions of one topic do.
-	type shape struct {
-		*segment
-		count uint64
-		bytes int64
-	}
-	shares := map[shape]float64{}
+	// The queues' shares add up to too little once some of those that shared a
+	// message have taken it, and then the largest queue is the better guess.
+	shared, largest := map[*segment]float64{}, map[*segment]float64{}
 	for _, q := range c.queues {
 		for _, sp := range q.spans {
-			key := shape{sp.segment, sp.count, sp.bytes}
-			shares[key] = max(shares[key], float64(q.live.Count(sp.firstSeq, sp.lastSeq+1))/float64(sp.count))
+			live := float64(q.live.Count(sp.firstSeq, sp.lastSeq+1)) / float64(sp.count)
+			shared[sp.segment] += live * float64(sp.share) / shareScale
+			largest[sp.segment] = max(largest[sp.segment], live*float64(sp.bytes))
 		}
 	}
-	sizes := map[*segment]float64{}
-	for key, share := range shares {
-		live := share * float64(key.bytes) / float64(max(key.messageBytes, 1)) * float64(key.size)
-		sizes[key.segment] = min(sizes[key.segment]+live, float64(key.size))
+	for g, bytes := range shared {
+		shared[g] = min(1, max(bytes, largest[g])/float64(max(g.messageBytes, 1))) * float64(g.size)
 	}
-	return sizes
+	return shared
 }
 
 // pickSparse returns the first run that is worth merging, and its live entries.
@@ -83,7 +85,7 @@ func (s *Store) pickSparse(pressed bool) ([]*segment, map[uint64]*seqset.Set) {
 	worth := func() bool { return gain > float64(s.segmentSize)/8 || len(run) > 8 }
 	for _, g := range s.segments {
 		small := g.size < s.segmentSize/32
-		fits := s.settled(g) && time.Since(g.touched) > quiet && (small || sizes[g] < sparse*float64(g.size))
+		fits := s.settled(g) && !g.dense && time.Since(g.touched) > quiet && (small || sizes[g] < sparse*float64(g.size))
 		if !fits || live+sizes[g] > float64(s.segmentSize)/2 {
 			if worth() {
 				break
@@ -154,7 +156,7 @@ func (s *Store) merge(run []*segment, lives map[uint64]*seqset.Set) error {
 	if err = cmp.Or(err, syncDir(s.path(segmentsDir))); err != nil {
 		return errors.Join(err, os.RemoveAll(w.dir), os.RemoveAll(dir))
 	}
-	w.dir, w.sealed = dir, true
+	w.dir, w.sealed, w.touched = dir, true, time.Now()
 	s.swap(run, w.segment, w.contents, diskUsage(dir))
 	return s.removeDead()
 }
@@ -251,7 +253,7 @@ func (m *merger) flush() error {
 	m.commit, m.waiting, m.pinned = broker.Commit{}, 0, 0
 	clear(m.changes)
 	if !m.takes(chunk) || m.wal.end+valueThreshold+entryOverhead > walCapacity {
-		return errors.New("more has survived than one segment holds")
+		return errDense
 	}
 	number := m.last + 1
 	if _, err := m.append(number, chunk); err != nil {

@@ -135,3 +135,27 @@ func TestErrorThatBadgerOnlyLogsIsAFailure(t *testing.T) {
 		t.Fatal("the checkpoint succeeded")
 	}
 }
+
+func TestWantOfAResourceIsNotTakenForDamage(t *testing.T) {
+	t.Parallel()
+	if !isPassing(errors.New("cannot create memtable: open 00001.mem: too many open files")) || isPassing(errors.New("checksum mismatch")) {
+		t.Fatal("errors are misjudged")
+	}
+}
+
+// A file that is cut short under its mapping faults as an unreadable sector does.
+func TestUnreadableMappedPageIsDamageNotACrash(t *testing.T) {
+	t.Parallel()
+	r := open(t, t.TempDir(), 0)
+	for range 4 {
+		r.add(1, 100, 1000)
+	}
+	vlog := r.active.vlog.Name()
+	r = r.reopen()
+	r.holds(1, between(1, 401))
+	check(t, os.Truncate(vlog, 250000))
+	if _, err := r.Read(1, 301, 1); !errors.Is(err, errUnreadable) {
+		t.Fatalf("the first read gave %v", err)
+	}
+	r.holds(1, between(1, 201))
+}

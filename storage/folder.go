@@ -125,6 +125,15 @@ func writeFile(path string, data []byte) error {
 // succeed another time.
 var errDamaged = errors.New("damaged")
 
+// classify marks as damage the errors that trying again will not cure: a file
+// that is missing, or that the medium cannot read.
+func classify(err error) error {
+	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, unix.EIO) {
+		return fmt.Errorf("%w: %w", errDamaged, err)
+	}
+	return err
+}
+
 func checksum(seed uint32, data []byte) uint32 {
 	return crc32.Update(seed, crc32.MakeTable(crc32.Castagnoli), data)
 }

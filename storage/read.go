@@ -2,6 +2,7 @@ package storage
 
 import (
 	"errors"
+	"slices"
 	"sort"
 
 	"weir/broker"
@@ -88,6 +89,11 @@ func (s *Store) readChunk(g *segment, number, queue uint64, use func(*openChunk,
 		}
 		return c.err
 	})
+	if errors.Is(err, errUnreadable) && slices.Contains(s.open, g) { // a scan reads around the page
+		s.closeSource(g)
+		g.closedSum = 0
+		return err
+	}
 	if errors.Is(err, errDamaged) {
 		s.noteDamage(g, "chunk %d has lost messages", number)
 		return nil

@@ -60,9 +60,14 @@ func (s *Store) recover() error {
 
 func (s *Store) openState() error {
 	const minValueLog = 32 << 20
-	s.state = &stateDB{root: s.path(stateDir), valueLogSize: max(minValueLog, s.opts.MaxMessage+1<<20)}
+	s.state = &stateDB{root: s.path(stateDir), valueLogSize: max(minValueLog, s.opts.MaxMessage+2<<20)}
 	// Opening turns a write-ahead log that a crash left into a table.
-	if err := s.needSpace(memTableSize + openingSpace); err != nil {
+	var logged int64
+	logs, _ := filepath.Glob(s.path(stateDir, "*", "*"+walExt)) // the pattern is valid
+	for _, log := range logs {
+		logged += diskUsage(log)
+	}
+	if err := s.needSpace(logged + openingSpace); err != nil {
 		return err
 	}
 	err := s.state.open()

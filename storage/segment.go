@@ -2,7 +2,6 @@ package storage
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"io/fs"
 	"maps"
@@ -49,6 +48,8 @@ type segment struct {
 	size    int64 // on disk
 	spans   int   // that have a live entry
 	touched time.Time
+	// dense is set if copying it gained nothing, until more of it is acknowledged.
+	dense bool
 
 	// Guarded by Store.readMu.
 	source  source
@@ -71,11 +72,11 @@ type contents map[uint64]*extent
 
 // extent is one queue's entries in one segment.
 type extent struct {
-	name        string
-	first, last uint64 // sequence numbers
-	count       uint64
-	bytes       int64
-	refs        []ref
+	name         string
+	first, last  uint64 // sequence numbers
+	count        uint64
+	bytes, share int64 // as in change
+	refs         []ref
 }
 
 // ref says that a chunk holds a queue's entries up to last.
@@ -97,7 +98,7 @@ func (c contents) add(number uint64, h *head) (refs int) {
 			x.last = run.Seq + uint64(run.Count) - 1
 			x.count += uint64(run.Count)
 		}
-		x.bytes += ch.addedBytes
+		x.bytes, x.share = x.bytes+ch.addedBytes, x.share+ch.share
 		x.refs = append(x.refs, ref{number, x.last})
 		refs++
 	}
@@ -115,7 +116,7 @@ func writeSeal(dir string, s summary, c contents) error {
 	data := binread.AppendUints(nil, s.first, s.last, uint64(s.messageBytes), uint64(s.closedSum))
 	for _, id := range slices.Sorted(maps.Keys(c)) {
 		x := c[id]
-		data = binread.AppendField(binread.AppendUints(data, id, x.first, x.last, x.count, uint64(x.bytes)), x.name)
+		data = binread.AppendField(binread.AppendUints(data, id, x.first, x.last, x.count, uint64(x.bytes), uint64(x.share)), x.name)
 		index = binread.AppendUints(index, id, uint64(len(x.refs)))
 		var before ref
 		for _, r := range x.refs {
@@ -131,10 +132,8 @@ func writeSeal(dir string, s summary, c contents) error {
 // readChecked reads a file of writeSeal's. One that is missing counts as damaged.
 func readChecked(path string, read func(*binread.Reader)) error {
 	data, err := os.ReadFile(path)
-	if errors.Is(err, fs.ErrNotExist) {
-		return fmt.Errorf("%w: %w", errDamaged, err)
-	} else if err != nil {
-		return err
+	if err != nil {
+		return classify(err)
 	}
 	if data, err = verified(data); err != nil {
 		return err
@@ -153,7 +152,7 @@ func readSummary(dir string) (s summary, c contents, err error) {
 		s = summary{r.Uint(), r.Uint(), r.Int(), uint32(r.Uint())}
 		for len(r.Rest) > 0 {
 			id := r.Uint()
-			c[id] = &extent{first: r.Uint(), last: r.Uint(), count: r.Uint(), bytes: r.Int(), name: string(r.Bytes())}
+			c[id] = &extent{first: r.Uint(), last: r.Uint(), count: r.Uint(), bytes: r.Int(), share: r.Int(), name: string(r.Bytes())}
 		}
 	})
 	return s, c, err
@@ -197,5 +196,5 @@ func badgerSum(dir string) (uint32, error) {
 		}
 		sum = checksum(checksum(sum, []byte(name)), data)
 	}
-	return max(sum, 1), err
+	return max(sum, 1), classify(err)
 }

@@ -43,7 +43,9 @@ type badgerSource struct {
 }
 
 func (b *badgerSource) chunk(number uint64, use func([]byte) error) error {
-	err := b.db.View(func(txn *badger.Txn) error {
+	txn := b.db.NewTransaction(false)
+	defer txn.Discard()
+	err := b.db.readMapped(func() error {
 		item, err := txn.Get(chunkKey(number))
 		if err != nil {
 			return fmt.Errorf("%w: %w", errDamaged, err)

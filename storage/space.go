@@ -17,7 +17,7 @@ const (
 	maxReserve = 1 << 30
 	maxBallast = 8 << 20
 	// openingSpace is what Badger may touch, through mmap, in opening a directory.
-	openingSpace = 1 << 20
+	openingSpace = 256 << 10
 )
 
 // space is the store's plan for the disk.

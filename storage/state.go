@@ -55,10 +55,12 @@ func (d *stateDB) open() error {
 		return d.replace(func(database) error { return nil })
 	}
 	if err := prepareReopen(d.dir()); err != nil {
-		return err
+		return classify(err)
 	}
 	if d.db, err = d.openDir(d.dir()); err != nil {
-		d.db = database{}
+		if d.db = (database{}); isPassing(err) {
+			return err
+		}
 		return fmt.Errorf("%w: %w", errDamaged, err)
 	}
 	for _, generation := range found {
@@ -198,7 +200,7 @@ func (d *stateDB) scan(prefix, from string, visit func(key string, value []byte)
 		more := true
 		for it.Seek([]byte(from)); more && it.Valid(); it.Next() {
 			key := string(it.Item().Key())
-			err := it.Item().Value(func(value []byte) error {
+			err := d.readValue(it.Item(), func(value []byte) error {
 				if d.touched.Add(overlaySize(key, value)) > releaseAfter {
 					d.release()
 				}
@@ -212,6 +214,10 @@ func (d *stateDB) scan(prefix, from string, visit func(key string, value []byte)
 		}
 		return nil
 	})
+}
+
+func (d *stateDB) readValue(item *badger.Item, use func([]byte) error) error {
+	return d.db.readMapped(func() error { return item.Value(use) })
 }
 
 // release keeps the database's files from counting as resident memory. The

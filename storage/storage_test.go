@@ -306,3 +306,33 @@ func TestClockCountsDowntimeOnlyFromABelievableWallClock(t *testing.T) {
 		}
 	}
 }
+
+func TestLiveSegmentsAreNotCopiedHoweverTheirQueuesShareThem(t *testing.T) {
+	t.Parallel()
+	r := open(t, t.TempDir(), 0)
+	shared := &broker.Commit{Time: 1}
+	m := &broker.Message{Topic: "t", Payload: payload(0, 0, 10000)}
+	for queue := uint64(100); queue < 400; queue++ {
+		change := broker.Change{QueueInfo: info(queue)}
+		shared.Add(&change, broker.Entry{Msg: m, Grant: &broker.Grant{}, Seq: 1})
+		shared.Queues = append(shared.Queues, change)
+	}
+	check(t, r.Commit(shared))
+	liveShare := func() float64 {
+		r.mu.Lock()
+		defer r.mu.Unlock()
+		return r.liveSizes()[r.segments[0]] / float64(r.segments[0].size)
+	}
+	for queue := uint64(1); queue <= 20; queue++ {
+		r.add(queue, 50, 1000)
+	}
+	if share := liveShare(); share < 0.99 {
+		t.Fatalf("20 queues with messages of their own count as %.2f live", share)
+	}
+	for queue := uint64(1); queue <= 20; queue++ {
+		r.remove(queue, 1, 51)
+	}
+	if share := liveShare(); share > 0.02 {
+		t.Fatalf("one message in 300 queues counts as %.2f live", share)
+	}
+}

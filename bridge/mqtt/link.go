@@ -140,7 +140,7 @@ func (l *link) Close()   { l.conn.Close() }
 
 func (l *link) Receive(into *bridge.Arrivals) error {
 	whole, readErr := l.conn.Read()
-	into.Pinned = int64(cap(whole))
+	into.Pinned, into.Midway = int64(cap(whole)), l.conn.Midway()
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	var err error
@@ -151,6 +151,11 @@ func (l *link) Receive(into *bridge.Arrivals) error {
 			err = l.acknowledged(f, into)
 		case wire.Publish:
 			err = l.delivered(f, into)
+		case wire.Oversized:
+			var m wire.Message
+			err = m.Decode(f, wire.V311) // it has neither properties nor payload
+			into.Messages = append(into.Messages, bridge.Incoming{ID: uint64(m.ID)})
+			into.Problem = fmt.Errorf("an incoming message on %q is over max_packet_size, and is dropped", m.Topic)
 		default:
 			err = l.control(f, into)
 		}

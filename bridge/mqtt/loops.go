@@ -8,6 +8,7 @@ import (
 
 	"weir/bridge"
 	"weir/broker/mqtt/wire"
+	"weir/broker/props"
 	"weir/broker/topic"
 )
 
@@ -19,13 +20,13 @@ import (
 // through. It is added only on a link between two of them.
 const viaProperty = "weir-via"
 
-func markVia(props []byte, gateway string) []byte {
-	return wire.AppendUserProperty(props, viaProperty, gateway)
+func markVia(headers []byte, gateway string) []byte {
+	return props.AppendUser(headers, viaProperty, gateway)
 }
 
-func wentVia(props []byte, gateway string) bool {
-	for key, value := range wire.UserProperties(props) {
-		if key == viaProperty && value == gateway {
+func wentVia(headers []byte, gateway string) bool {
+	for p := range props.All(headers) {
+		if p.Key == viaProperty && p.Value == gateway {
 			return true
 		}
 	}

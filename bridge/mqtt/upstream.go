@@ -53,7 +53,7 @@ type Upstream struct {
 
 // New returns a driver.
 func New(opts Options) *Upstream {
-	opts.Client.ReceiveMaximum = receiveMaximum
+	opts.Client.ReceiveMaximum, opts.Client.SkipOversized = receiveMaximum, true
 	if len(opts.In) == 0 {
 		opts.Client.SessionExpiry = 0 // everything that is owed is on this side
 	}

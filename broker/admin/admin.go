@@ -3,15 +3,18 @@
 package admin
 
 import (
+	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"net"
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 	"time"
 )
@@ -20,8 +23,6 @@ const (
 	socketName = "weir.sock"
 	// maxSocketPath is the longest path that a socket's address holds.
 	maxSocketPath = 103
-	// StatusPath gives the gateway's status.
-	StatusPath = "/api/status"
 )
 
 // withSocket calls use with a path to the folder's socket that is short enough
@@ -40,19 +41,18 @@ func withSocket(dir string, use func(path string) error) error {
 
 // Server serves the API.
 type Server struct {
-	// Mux takes the API's handlers, before Serve.
-	Mux *http.ServeMux
-
+	mux      *http.ServeMux
 	http     *http.Server
 	listener *net.UnixListener
 	path     string
+	calls    sync.RWMutex // read-locked by each call
 }
 
 // Listen makes the socket. The caller must hold the folder's lock, as any
 // socket that is there is taken to be left from a crash.
 func Listen(dir string) (*Server, error) {
-	s := &Server{Mux: http.NewServeMux(), path: filepath.Join(dir, socketName)}
-	s.http = &http.Server{Handler: s.Mux, ReadHeaderTimeout: 10 * time.Second}
+	s := &Server{mux: http.NewServeMux(), path: filepath.Join(dir, socketName)}
+	s.http = &http.Server{Handler: s.mux, ReadHeaderTimeout: 10 * time.Second}
 	_ = os.Remove(s.path) // Listen says so if it is still there
 	err := withSocket(dir, func(path string) (err error) {
 		s.listener, err = net.ListenUnix("unix", &net.UnixAddr{Name: path})
@@ -75,19 +75,41 @@ func (s *Server) Serve() { _ = s.http.Serve(s.listener) }
 // Close removes the socket.
 func (s *Server) Close() { _, _, _ = s.http.Close(), s.listener.Close(), os.Remove(s.path) }
 
-// JSON returns a handler that answers with what get returns.
-func JSON[T any](get func() T) http.HandlerFunc {
-	return func(w http.ResponseWriter, _ *http.Request) {
+// Handle adds a call, before Serve. Its request and its answer are JSON.
+func Handle[Request, Answer any](s *Server, path string, call func(context.Context, Request) (Answer, error)) {
+	s.mux.HandleFunc(path, func(w http.ResponseWriter, r *http.Request) {
+		s.calls.RLock()
+		defer s.calls.RUnlock()
+		var request Request
+		var answer Answer
+		err := json.NewDecoder(r.Body).Decode(&request)
+		if err == nil || errors.Is(err, io.EOF) {
+			answer, err = call(r.Context(), request)
+		}
+		if err != nil {
+			http.Error(w, err.Error(), http.StatusBadRequest)
+			return
+		}
 		w.Header().Set("Content-Type", "application/json")
-		_ = json.NewEncoder(w).Encode(get()) // the caller has gone
-	}
+		_ = json.NewEncoder(w).Encode(answer) // the caller has gone
+	})
+}
+
+// Wait returns once the calls under way have ended. Call it after Close.
+func (s *Server) Wait() {
+	s.calls.Lock()
+	defer s.calls.Unlock()
 }
 
 // ErrNotRunning means that no gateway is using the data folder.
 var ErrNotRunning = errors.New("no gateway is running")
 
-// Get asks the gateway that uses a data folder.
-func Get[T any](ctx context.Context, dir, path string) (answer T, err error) {
+// Call asks the gateway that uses a data folder.
+func Call[Answer, Request any](ctx context.Context, dir, path string, arguments Request) (answer Answer, err error) {
+	body, err := json.Marshal(arguments)
+	if err != nil {
+		return answer, err
+	}
 	transport := &http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (conn net.Conn, err error) {
 		err = withSocket(dir, func(socket string) error {
 			conn, err = new(net.Dialer).DialContext(ctx, "unix", socket)
@@ -95,7 +117,7 @@ func Get[T any](ctx context.Context, dir, path string) (answer T, err error) {
 		})
 		return conn, err
 	}}
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://weir"+path, nil)
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, "http://weir"+path, bytes.NewReader(body))
 	if err != nil {
 		return answer, err
 	}
@@ -107,7 +129,8 @@ func Get[T any](ctx context.Context, dir, path string) (answer T, err error) {
 	}
 	defer response.Body.Close()
 	if response.StatusCode != http.StatusOK {
-		return answer, fmt.Errorf("the gateway answered %s", response.Status)
+		text, _ := io.ReadAll(response.Body) // what there is of it
+		return answer, errors.New(string(bytes.TrimSpace(text)))
 	}
 	err = json.NewDecoder(response.Body).Decode(&answer)
 	return answer, err

@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"weir/broker"
+	"weir/broker/front"
 	"weir/broker/mqtt/wire"
 )
 
@@ -25,11 +26,13 @@ func (c *conn) held(tx *broker.Tx, id uint16) (seq uint64, qos byte) {
 
 // acknowledge takes a PUBACK. One for nothing is ignored: after a crash the
 // client may answer a delivery that the broker no longer knows of.
-func (c *conn) acknowledge(tx *broker.Tx, id uint16) {
+func (c *conn) acknowledge(tx *broker.Tx, ack wire.Ack) {
 	c.credited = true
-	if id > ownIDs {
-		if d, ok := c.shared[id]; ok {
-			delete(c.shared, id)
+	if id := ack.ID; id > ownIDs {
+		d, ok := c.shared[id]
+		if delete(c.shared, id); ok && d.declared && ack.Reason.Failed() {
+			tx.Reject(d.consumer, d.seq, broker.Rejection{Reason: "an MQTT client answered " + ack.Reason.String()})
+		} else if ok {
 			tx.Ack(d.consumer, d.seq)
 		}
 	} else if seq, qos := c.held(tx, id); qos == 1 {
@@ -81,7 +84,7 @@ func (c *conn) received(tx *broker.Tx, ack wire.Ack) {
 	if s.Durable {
 		tx.Sync()
 	}
-	c.pending = answer.Append(c.pending, c.version)
+	c.Pending = answer.Append(c.Pending, c.version)
 }
 
 // complete takes a PUBCOMP.
@@ -119,12 +122,12 @@ func (c *conn) resendReleases() {
 	}
 	for i := range s.outgoing.Len() {
 		if r := s.outgoing.At(i); !r.completed {
-			c.pending = wire.Ack{Type: wire.Pubrel, ID: packetID(r.seq)}.Append(c.pending, c.version)
+			c.Pending = wire.Ack{Type: wire.Pubrel, ID: packetID(r.seq)}.Append(c.Pending, c.version)
 		}
 	}
 	tx := c.srv.broker.Begin(&c.publisher)
 	tx.Sync()
-	c.reply(reply{receipt: tx.End(), first: true})
+	c.Queue(front.Reply{Receipt: tx.End(), First: true})
 }
 
 func (s *session) hold(id uint16) {
@@ -146,6 +149,6 @@ func (c *conn) release(tx *broker.Tx, id uint16) {
 	if s.Durable {
 		tx.Sync()
 	}
-	c.next.answers++
-	c.pending = answer.Append(c.pending, c.version)
+	c.next.Answers++
+	c.Pending = answer.Append(c.Pending, c.version)
 }

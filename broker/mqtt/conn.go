@@ -6,10 +6,10 @@ import (
 	"io"
 	"log/slog"
 	"os"
-	"sync/atomic"
 	"time"
 
 	"weir/broker"
+	"weir/broker/front"
 	"weir/broker/mqtt/wire"
 	"weir/broker/transport"
 )
@@ -24,7 +24,7 @@ var errEnded = errors.New("the connection has ended")
 type conn struct {
 	srv    *Server
 	link   *transport.Conn
-	access Access
+	access front.Access
 
 	// Set by CONNECT.
 	session     *session
@@ -46,12 +46,16 @@ type conn struct {
 	publisher broker.Publisher
 
 	// The writer's.
-	writing    atomic.Int32
+	pump       front.Pump
 	outAliases map[string]uint16
 
 	// Guarded by session.mu.
 	consumer *broker.Consumer
-	replies
+	front.Replies
+	next       front.Reply // for the bytes that this Tx appends
+	unanswered int         // the client's messages, against ReceiveMaximum
+	pings      int
+	greeted    bool // the CONNACK has gone
 	shared     map[uint16]sharedDelivery
 	nextShared uint16
 	nextSource int
@@ -116,7 +120,7 @@ func (c *conn) dismiss(tx *broker.Tx, cause error) {
 	if reason := (*wire.Error)(nil); c.version == wire.V5 && errors.As(cause, &reason) {
 		c.farewell = c.encode(c.refusal(wire.Disconnect, reason))
 	}
-	c.drained.Wake()
+	c.Abandon()
 	time.AfterFunc(linger, c.link.Close)
 }
 

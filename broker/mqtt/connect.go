@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"weir/broker"
+	"weir/broker/front"
 	"weir/broker/mqtt/wire"
 )
 
@@ -66,7 +67,6 @@ func (c *conn) connect(f wire.Frame) error {
 // check reports why the client may not connect.
 func (c *conn) check(hello wire.Hello) error {
 	id := hello.Connect.ClientIdentifier
-	_, certified := c.link.Certified()
 	switch {
 	case hello.Properties.AuthenticationMethod != "":
 		return &wire.Error{Reason: wire.BadAuthMethod, Detail: "Weir has no enhanced authentication"}
@@ -76,8 +76,8 @@ func (c *conn) check(hello wire.Hello) error {
 		return &wire.Error{Reason: wire.BadClientID, Detail: fmt.Sprintf("it has more than %d bytes", MaxClientID)}
 	case id == "" && (c.version == wire.V31 || c.version == wire.V311 && !hello.Connect.Clean): // [MQTT-3.1.3-8] of 3.1.1
 		return &wire.Error{Reason: wire.BadClientID, Detail: "it is empty"}
-	case !certified && !c.access.Anonymous:
-		return &wire.Error{Reason: wire.NotAuthorized, Detail: "this listener needs a client certificate, or allow_anonymous = true"}
+	case !c.access.Admits(c.link):
+		return &wire.Error{Reason: wire.NotAuthorized, Detail: front.NotAdmitted}
 	}
 	return nil
 }
@@ -125,8 +125,8 @@ func (c *conn) join(id string, hello wire.Hello, expiry uint32, ack *wire.Packet
 	}
 	receipt := tx.End()
 	ack.SessionPresent = present && c.version != wire.V31
-	c.pending = append(c.pending, c.encode(ack)...)
-	c.reply(reply{receipt: receipt, first: true})
+	c.Pending = append(c.Pending, c.encode(ack)...)
+	c.Queue(front.Reply{Receipt: receipt, First: true})
 	c.resendReleases()
 	c.Wake()
 	srv.log.Debug("an MQTT client connected", "client", id, "remote", c.link.Remote(), "session_present", present)

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"weir/broker"
+	"weir/broker/front"
 	"weir/broker/mqtt/wire"
 )
 
@@ -92,7 +93,7 @@ func (c *conn) resolveAlias(m *wire.Message) error {
 }
 
 // transact runs act in a Tx, and queues the replies that it appended to
-// c.pending behind the Tx's receipt.
+// c.Pending behind the Tx's receipt.
 func (c *conn) transact(act func(*broker.Tx, *session) error) error {
 	s := c.session
 	s.mu.Lock()
@@ -102,19 +103,18 @@ func (c *conn) transact(act func(*broker.Tx, *session) error) error {
 	}
 	tx := c.srv.broker.Begin(&c.publisher)
 	err := act(tx, s)
-	c.next.receipt = tx.End()
+	c.next.Receipt = tx.End()
 	// A receipt that is not done will wake the writer itself.
-	wake := c.next.receipt.Done() && len(c.pending) > c.queued || c.starved && c.credited
-	c.reply(c.next)
-	c.next, c.credited = reply{}, false
-	crowded := len(c.pending) > maxPending
+	wake := c.Queue(c.next) || c.starved && c.credited
+	c.next, c.credited = front.Reply{}, false
+	crowded := c.Crowded()
 	s.mu.Unlock()
 	if wake {
 		c.Wake()
 	}
 	c.srv.broker.Pace(&c.publisher)
 	if crowded && err == nil {
-		return c.awaitDrain()
+		return c.AwaitDrain(&s.mu)
 	}
 	return err
 }
@@ -135,7 +135,7 @@ func (c *conn) apply(b *batch) error {
 			case wire.Publish:
 				err, messages = c.publish(tx, &messages[0], step.ID), messages[1:]
 			case wire.Puback:
-				c.acknowledge(tx, step.ID)
+				c.acknowledge(tx, step)
 			case wire.Pubrec:
 				c.received(tx, step)
 			case wire.Pubrel:
@@ -157,7 +157,7 @@ func (c *conn) publish(tx *broker.Tx, m *broker.Message, id uint16) error {
 		ack.Type = wire.Pubrec
 		if _, repeated := s.incoming[id]; repeated { // [MQTT-4.3.3-10]
 			tx.Sync() // the first copy may still be on its way to the disk
-			c.pending = ack.Append(c.pending, c.version)
+			c.Pending = ack.Append(c.Pending, c.version)
 			return nil
 		}
 	}
@@ -177,9 +177,9 @@ func (c *conn) publish(tx *broker.Tx, m *broker.Message, id uint16) error {
 			tx.Sync()
 		}
 	} else {
-		c.next.answers++
+		c.next.Answers++
 	}
-	c.pending = ack.Append(c.pending, c.version)
+	c.Pending = ack.Append(c.Pending, c.version)
 	return nil
 }
 

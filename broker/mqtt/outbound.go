@@ -8,14 +8,6 @@ import (
 	"weir/broker/mqtt/wire"
 )
 
-// The states of conn.writing.
-const (
-	writerIdle = iota
-	writerBusy
-	writerAgain // busy, and woken since it last looked
-	writerDone
-)
-
 const (
 	// One turn of the writer sends about this much.
 	turnMessages = 1024
@@ -39,51 +31,36 @@ var turns = sync.Pool{New: func() any { return new(turn) }}
 type sharedDelivery struct {
 	consumer *broker.Consumer
 	seq      uint64
+	declared bool
 }
 
 // Wake implements broker.Waker. It starts the writer unless it is running.
 func (c *conn) Wake() {
-	for {
-		switch state := c.writing.Load(); state {
-		case writerIdle:
-			if c.writing.CompareAndSwap(state, writerBusy) {
-				go c.write()
-				return
-			}
-		case writerBusy:
-			if c.writing.CompareAndSwap(state, writerAgain) {
-				return
-			}
-		default:
-			return
-		}
+	if c.pump.Wake() {
+		go c.pump.Run(c, c.link)
 	}
 }
 
-// write sends until there is nothing left to send.
-func (c *conn) write() {
-	for {
-		c.writing.Store(writerBusy)
-		more, over, err := c.writeTurn()
-		switch {
-		case over || err != nil:
-			// After a failure the reader ends the session, once it has taken what has arrived.
-			c.writing.Store(writerDone)
-			c.link.CloseWrite()
-			return
-		case !more && c.writing.CompareAndSwap(writerBusy, writerIdle):
-			return
-		}
+// takeReplies appends the replies that can go now to out.
+func (c *conn) takeReplies(out []byte) []byte {
+	const maxPings = 1024
+	out, answers := c.Take(out)
+	c.unanswered, c.greeted = max(0, c.unanswered-answers), c.greeted || len(out) > 0
+	// A ping is answered ahead of its turn: it must not wait on the disk.
+	for c.pings = min(c.pings, maxPings); c.pings > 0 && c.greeted; c.pings-- {
+		out = append(out, wire.Pingresp<<4, 0)
 	}
+	return out
 }
 
-func (c *conn) writeTurn() (more, over bool, err error) {
+// Turn implements front.Writer.
+func (c *conn) Turn() (more, over bool) {
 	g, t, s := c.link.Gather(), turns.Get().(*turn), c.session
 	s.mu.Lock()
-	g.Out = c.take(g.Out)
+	g.Out = c.takeReplies(g.Out)
 	if over = c.over; over && c.greeted {
 		g.Out = append(g.Out, c.farewell...)
-	} else if !over && c.holding == 0 {
+	} else if !over && c.Holding == 0 {
 		c.pull(t)
 	}
 	s.mu.Unlock()
@@ -95,12 +72,14 @@ func (c *conn) writeTurn() (more, over bool, err error) {
 		}
 		g.Out = m.AppendHeader(g.Out, c.version)
 		g.Body(m.Payload)
+		g.End()
 	}
-	err, more = g.Finish(), t.changed
+	// After a failure the reader ends the session, once it has taken what has arrived.
+	more, over = t.changed, g.Finish() != nil || over
 	clear(t.pulled[:t.count])
 	t.count, t.changed = 0, false
 	turns.Put(t)
-	return more, over, err
+	return more, over
 }
 
 func (c *conn) packet(d *broker.Delivery, id uint16, now int64) wire.Message {
@@ -167,7 +146,11 @@ func (c *conn) pullFrom(tx *broker.Tx, t *turn, from *broker.Consumer, sh *share
 		}
 		if c.maxPacket > 0 {
 			if m := c.packet(&d, id, t.now); m.Size(c.version) > c.maxPacket { // [MQTT-3.1.2-25]
-				tx.Drop(from, d.Seq, broker.TooLarge)
+				if sh != nil && sh.group.declared { // another consumer may take it
+					tx.Reject(from, d.Seq, broker.Rejection{Reason: "it is over an MQTT client's Maximum Packet Size"})
+				} else {
+					tx.Drop(from, d.Seq, broker.TooLarge)
+				}
 				continue
 			}
 		}
@@ -181,7 +164,7 @@ func (c *conn) pullFrom(tx *broker.Tx, t *turn, from *broker.Consumer, sh *share
 			tx.Move(from, d.Entry, c.session.queue, d.Grant)
 			continue
 		case sh != nil:
-			id = c.sharedID(sharedDelivery{from, d.Seq})
+			id = c.sharedID(sharedDelivery{from, d.Seq, sh.group.declared})
 		}
 		t.pulled[t.count], t.ids[t.count] = d, id
 		t.count++

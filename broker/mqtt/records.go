@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"weir/broker"
+	"weir/broker/selector"
 )
 
 // The keys of a session's records. All but the first go on with the client
@@ -91,7 +92,8 @@ func (srv *Server) restore() error {
 		s := srv.newSession(tx, id, stored.Durable)
 		s.state, s.saved = stored, true
 		s.Expiry = srv.capExpiry(s.Expiry)
-		tx.SetSent(s.queue, s.Sent)
+		first, _ := tx.Front(s.queue)
+		tx.SetSent(s.queue, min(s.Sent, first+ownIDs))
 		return true
 	})
 	each(subscriptionKey, func(tx *broker.Tx, s *session, filter string, value []byte) bool {
@@ -99,8 +101,11 @@ func (srv *Server) restore() error {
 		if json.Unmarshal(value, &sub) != nil {
 			return false
 		}
-		s.bind(tx, filter, sub)
-		return true
+		parsed, err := selector.Parse(sub.Selector)
+		if err == nil {
+			s.bind(tx, filter, sub, parsed)
+		}
+		return err == nil
 	})
 	each(incomingKey, func(_ *broker.Tx, s *session, id string, _ []byte) bool {
 		s.hold(uint16(binary.BigEndian.Uint64([]byte(id))))

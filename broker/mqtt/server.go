@@ -13,11 +13,11 @@ package mqtt
 import (
 	"cmp"
 	"log/slog"
-	"slices"
 	"sync"
 	"time"
 
 	"weir/broker"
+	"weir/broker/front"
 	"weir/broker/mqtt/wire"
 	"weir/broker/transport"
 )
@@ -54,12 +54,6 @@ type Options struct {
 	// ConnectTimeout is how long a connection has to send CONNECT.
 	ConnectTimeout time.Duration
 	Log            *slog.Logger
-}
-
-// Access says whom a listener admits.
-type Access struct {
-	// Anonymous admits clients that give no certificate.
-	Anonymous bool
 }
 
 // Server holds the sessions.
@@ -101,7 +95,7 @@ func (srv *Server) Resume() {
 }
 
 // Serve runs a connection to its end, and closes it.
-func (srv *Server) Serve(link *transport.Conn, access Access) {
+func (srv *Server) Serve(link *transport.Conn, access front.Access) {
 	c := &conn{srv: srv, link: link, access: access}
 	srv.mu.Lock()
 	closed := srv.closed
@@ -136,26 +130,17 @@ func (srv *Server) Close() {
 	srv.serving.Wait()
 }
 
-// Client describes a connected client.
-type Client struct {
-	ID       string    `json:"id"`
-	Remote   string    `json:"remote"`
-	Protocol string    `json:"protocol"`
-	Since    time.Time `json:"since"`
-}
-
-// Clients lists the connected clients, by identifier, and counts the sessions
+// Clients lists the connected clients, and counts the sessions
 // that have none.
-func (srv *Server) Clients() (connected []Client, offline int) {
+func (srv *Server) Clients() (connected []front.Client, offline int) {
 	srv.mu.Lock()
-	connected = make([]Client, 0, len(srv.conns))
+	connected = make([]front.Client, 0, len(srv.conns))
 	for _, s := range srv.sessions {
 		if c := s.conn; c != nil {
-			connected = append(connected, Client{s.id, c.link.Remote(), wire.VersionName(c.version), c.since})
+			connected = append(connected, front.Client{ID: s.id, Remote: c.link.Remote(), Protocol: wire.VersionName(c.version), Since: c.since})
 		}
 	}
 	offline = len(srv.sessions) - len(connected)
 	srv.mu.Unlock()
-	slices.SortFunc(connected, func(a, b Client) int { return cmp.Compare(a.ID, b.ID) })
 	return connected, offline
 }

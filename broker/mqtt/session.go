@@ -84,9 +84,9 @@ func (s *session) attach(tx *broker.Tx, c *conn) {
 	s.stopTimer()
 	// Should the broker crash, anything in the queue may have been sent.
 	s.conn, s.Left, s.Sent = c, 0, math.MaxUint64
-	c.consumer = tx.Consume(s.queue, c)
+	c.consumer = tx.Consume(s.queue, c, broker.Terms{})
 	for _, sh := range s.shares {
-		sh.consumer = tx.Consume(sh.group.queue, c)
+		sh.consumer = tx.Consume(sh.group.queue, c, sh.terms)
 	}
 	if s.save(tx) {
 		tx.TrySync()

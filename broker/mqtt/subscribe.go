@@ -7,7 +7,9 @@ import (
 	"strings"
 
 	"weir/broker"
+	"weir/broker/address"
 	"weir/broker/mqtt/wire"
+	"weir/broker/selector"
 	"weir/broker/topic"
 )
 
@@ -19,6 +21,7 @@ type subscription struct {
 	NoLocal           bool   `json:"no_local,omitempty"`
 	RetainAsPublished bool   `json:"retain_as_published,omitempty"`
 	ID                uint32 `json:"id,omitempty"`
+	Selector          string `json:"selector,omitempty"`
 }
 
 func (sub subscription) grant() broker.Grant {
@@ -34,12 +37,15 @@ type group struct {
 	name    string // $share/NAME/FILTER
 	queue   *broker.Queue
 	members [3]int // by QoS
+	// declared means that the queue is one of the configuration's, with its own binding.
+	declared bool
 }
 
 // share is a session's membership of a group.
 type share struct {
 	group    *group
 	grant    *broker.Grant
+	terms    broker.Terms
 	consumer *broker.Consumer // while the session has a connection
 }
 
@@ -63,10 +69,10 @@ func (c *conn) subscribe(p *wire.Packet) error {
 	ack := wire.NewPacket(wire.Suback, c.version)
 	ack.PacketID = p.PacketID
 	c.session.mu.Lock()
-	c.holding++ // the SUBACK goes ahead of the messages that it brings
+	c.Holding++ // the SUBACK goes ahead of the messages that it brings
 	c.session.mu.Unlock()
 	for _, f := range p.Filters {
-		reason, err := c.subscribeTo(f)
+		reason, err := c.subscribeTo(f, p.Properties.User)
 		if refusal := (*wire.Error)(nil); errors.As(err, &refusal) && refusal.Reason != wire.ProtocolError {
 			if reason, err = refusal.Reason, nil; c.explain {
 				ack.Properties.ReasonString = refusal.Detail
@@ -84,14 +90,14 @@ func (c *conn) subscribe(p *wire.Packet) error {
 		if s.Durable && tx.Failure() == nil {
 			tx.Sync()
 		}
-		c.pending, c.next.first = append(c.pending, c.encode(ack)...), true
-		c.holding-- // the reply takes over
+		c.Pending, c.next.First = append(c.Pending, c.encode(ack)...), true
+		c.Holding-- // the reply takes over
 		return nil
 	})
 }
 
 // subscribeTo adds one filter, and returns the QoS that it grants.
-func (c *conn) subscribeTo(f wire.Filter) (wire.Reason, error) {
+func (c *conn) subscribeTo(f wire.Filter, properties []wire.UserProperty) (wire.Reason, error) {
 	const sendRetainedIfNew, sendNoRetained = 1, 2
 	name := strings.Clone(f.Filter)
 	_, shared, err := sharedFilter(name)
@@ -101,7 +107,13 @@ func (c *conn) subscribeTo(f wire.Filter) (wire.Reason, error) {
 	if shared && f.NoLocal { // [MQTT-3.8.3-4]
 		return 0, &wire.Error{Reason: wire.ProtocolError, Detail: "a shared subscription cannot be No Local"}
 	}
-	sub := subscription{f.Qos, f.NoLocal || c.fromBridge, f.RetainAsPublished || c.fromBridge, uint32(f.Identifier)}
+	var filter *selector.Selector
+	if i := slices.IndexFunc(properties, func(p wire.UserProperty) bool { return p.Key == "selector" }); i >= 0 {
+		if filter, err = selector.Parse(properties[i].Val); err != nil {
+			return 0, &wire.Error{Reason: wire.BadFilter, Detail: "the selector is wrong " + err.Error()}
+		}
+	}
+	sub := subscription{f.Qos, f.NoLocal || c.fromBridge, f.RetainAsPublished || c.fromBridge, uint32(f.Identifier), filter.String()}
 	var feed *broker.Feed
 	if !shared && f.RetainHandling != sendNoRetained {
 		feed = c.srv.broker.OpenFeed(c.session.queue, name)
@@ -114,7 +126,7 @@ func (c *conn) subscribeTo(f wire.Filter) (wire.Reason, error) {
 			}
 			tx.Put(s.key(subscriptionKey, name), encode(sub))
 		}
-		s.bind(tx, name, sub)
+		s.bind(tx, name, sub, filter)
 		if feed != nil && (!existed || f.RetainHandling != sendRetainedIfNew) { // [MQTT-3.3.1-9], [MQTT-3.3.1-10]
 			tx.SendRetained(feed, sub.grant())
 			feed = nil
@@ -133,9 +145,9 @@ func (c *conn) subscribeTo(f wire.Filter) (wire.Reason, error) {
 func (s *session) subscription(tx *broker.Tx, name string) (subscription, bool) {
 	binding, ok := tx.Binding(s.queue, name)
 	if sh := s.share(name); sh != nil {
-		binding, ok = broker.Binding{Grant: *sh.grant}, true
+		binding, ok = broker.Binding{Match: broker.Match{Selector: sh.terms.Selector}, Grant: *sh.grant}, true
 	}
-	sub := subscription{QoS: binding.Grant.QoS, NoLocal: binding.NoLocal, RetainAsPublished: binding.Grant.KeepRetain}
+	sub := subscription{QoS: binding.Grant.QoS, NoLocal: binding.NoLocal, RetainAsPublished: binding.Grant.KeepRetain, Selector: binding.Selector.String()}
 	if len(binding.Grant.Tags) > 0 {
 		sub.ID = binding.Grant.Tags[0]
 	}
@@ -150,27 +162,34 @@ func (s *session) share(name string) *share {
 }
 
 // bind adds or replaces a valid subscription: [MQTT-3.8.4-3].
-func (s *session) bind(tx *broker.Tx, name string, sub subscription) {
+func (s *session) bind(tx *broker.Tx, name string, sub subscription, filter *selector.Selector) {
 	if !strings.HasPrefix(name, sharePrefix) {
-		tx.Bind(s.queue, broker.Binding{Filter: name, Grant: sub.grant(), NoLocal: sub.NoLocal})
+		tx.Bind(s.queue, broker.Binding{Match: broker.Match{Filter: name, Selector: filter}, Grant: sub.grant(), NoLocal: sub.NoLocal})
 		return
 	}
 	g := s.srv.groups[name]
 	if g == nil {
-		g = &group{name: name}
-		s.srv.groups[name] = g
+		groupName, at, _ := strings.Cut(name[len(sharePrefix):], "/")
+		g = &group{name: name, queue: tx.Declared(address.QueueName(groupName), at)}
+		s.srv.groups[name], g.declared = g, g.queue != nil
 	}
-	// The group's queue is durable from when its first durable member joins.
-	g.queue = tx.Declare(name, broker.QueueOptions{Durable: s.Durable})
+	if !g.declared { // it is durable from when its first durable member joins
+		g.queue = tx.Declare(name, broker.QueueOptions{Durable: s.Durable})
+	}
 	sh := s.share(name)
-	if sh != nil {
-		g.members[sh.grant.QoS]--
-	} else {
+	if sh == nil {
 		sh = &share{group: g}
-		if s.shares = append(s.shares, sh); s.conn != nil {
-			sh.consumer = tx.Consume(g.queue, s.conn)
-		}
+		s.shares = append(s.shares, sh)
+	} else {
+		g.members[sh.grant.QoS]--
 	}
+	if s.conn != nil && (sh.consumer == nil || sh.terms.Selector.String() != filter.String()) {
+		if sh.consumer != nil {
+			tx.Detach(sh.consumer)
+		}
+		sh.consumer = tx.Consume(g.queue, s.conn, broker.Terms{Selector: filter})
+	}
+	sh.terms.Selector = filter
 	sh.grant = new(sub.grant())
 	g.members[sub.QoS]++
 	s.srv.rebind(tx, g)
@@ -179,14 +198,17 @@ func (s *session) bind(tx *broker.Tx, name string, sub subscription) {
 // rebind binds a group at the highest QoS of its members, or deletes it if it has none.
 func (srv *Server) rebind(tx *broker.Tx, g *group) {
 	for qos := 2; qos >= 0; qos-- {
-		if g.members[qos] > 0 {
+		if g.members[qos] > 0 && g.declared {
+			return
+		} else if g.members[qos] > 0 {
 			filter, _, _ := sharedFilter(g.name)
-			tx.Bind(g.queue, broker.Binding{Filter: filter, Grant: broker.Grant{QoS: byte(qos), KeepRetain: true}})
+			tx.Bind(g.queue, broker.Binding{Match: broker.Match{Filter: filter}, Grant: broker.Grant{QoS: byte(qos), KeepRetain: true}})
 			return
 		}
 	}
-	delete(srv.groups, g.name)
-	tx.DeleteQueue(g.queue)
+	if delete(srv.groups, g.name); !g.declared {
+		tx.DeleteQueue(g.queue)
+	}
 }
 
 // leave ends a membership. What the member has not acknowledged goes to the others.
@@ -216,7 +238,7 @@ func (c *conn) unsubscribe(p *wire.Packet) error {
 			}
 			ack.ReasonCodes = append(ack.ReasonCodes, byte(reason))
 		}
-		c.pending = append(c.pending, c.encode(ack)...)
+		c.Pending = append(c.Pending, c.encode(ack)...)
 		return nil
 	})
 }

@@ -32,6 +32,17 @@ func (t *Tree[V]) Slot(filter string) *V {
 	return n.value
 }
 
+// Get returns the value of a filter, or nil.
+func (t *Tree[V]) Get(filter string) *V {
+	n := &t.root
+	for level := range strings.SplitSeq(filter, "/") {
+		if n = n.children[level]; n == nil {
+			return nil
+		}
+	}
+	return n.value
+}
+
 // Delete removes a filter and its value.
 func (t *Tree[V]) Delete(filter string) { t.root.delete(filter) }
 

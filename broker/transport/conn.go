@@ -10,6 +10,7 @@ import (
 	"sync"
 	"syscall"
 	"time"
+	"unicode/utf8"
 
 	"github.com/coder/websocket"
 )
@@ -30,6 +31,9 @@ func giveBack(b *buffer) { buffers.Put(b) }
 
 // Conn is a connection. It may have one reader and one writer at a time.
 type Conn struct {
+	// Protocol is what an accepted connection speaks.
+	Protocol string
+
 	socket *socket
 	tls    *tls.Conn
 	ws     *websocket.Conn
@@ -134,7 +138,8 @@ func (c *Conn) readTLS() error {
 	return nil
 }
 
-func (c *Conn) readWebSocket() error {
+// awaitMessage waits for a WebSocket message to begin.
+func (c *Conn) awaitMessage() error {
 	if c.frame == nil {
 		kind, frame, err := c.ws.Reader(context.Background())
 		if status := websocket.CloseStatus(err); status != -1 {
@@ -142,10 +147,20 @@ func (c *Conn) readWebSocket() error {
 		} else if err != nil {
 			return err
 		}
-		if kind != websocket.MessageBinary { // [MQTT-6.0.0-1]
+		if c.Protocol == "" { // the client named no subprotocol
+			c.Protocol = map[websocket.MessageType]string{websocket.MessageBinary: MQTT, websocket.MessageText: STOMP}[kind]
+		}
+		if kind != websocket.MessageBinary && c.Protocol != STOMP { // [MQTT-6.0.0-1]
 			return errors.New("MQTT over WebSocket must use binary frames")
 		}
 		c.frame = frame
+	}
+	return nil
+}
+
+func (c *Conn) readWebSocket() error {
+	if err := c.awaitMessage(); err != nil {
+		return err
 	}
 	c.borrowed = borrow()
 	n, err := c.frame.Read(c.borrowed[:])
@@ -158,6 +173,8 @@ func (c *Conn) readWebSocket() error {
 // Send writes p.
 func (c *Conn) Send(p []byte) (err error) {
 	switch {
+	case c.ws != nil && c.Protocol == STOMP && utf8.Valid(p): // some browser clients take only text
+		err = c.ws.Write(context.Background(), websocket.MessageText, p)
 	case c.ws != nil:
 		err = c.ws.Write(context.Background(), websocket.MessageBinary, p)
 	case c.tls != nil:

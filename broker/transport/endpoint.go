@@ -15,24 +15,30 @@ import (
 	"strings"
 )
 
-// MQTT is the protocol of mqtt:// and mqtts://, and its WebSocket subprotocol.
-const MQTT = "mqtt"
+// The protocols. A WebSocket listener serves both MQTT and STOMP.
+const (
+	MQTT  = "mqtt"
+	STOMP = "stomp"
+	HTTP  = "http"
+)
 
 type scheme struct {
-	port           string
+	protocol, port string
 	tls, webSocket bool
 }
 
 func schemes() map[string]scheme {
 	return map[string]scheme{
-		"mqtt": {port: "1883"}, "mqtts": {port: "8883", tls: true},
-		"ws": {port: "80", webSocket: true}, "wss": {port: "443", tls: true, webSocket: true},
+		"mqtt": {MQTT, "1883", false, false}, "mqtts": {MQTT, "8883", true, false},
+		"ws": {MQTT, "80", false, true}, "wss": {MQTT, "443", true, true},
+		"stomp": {STOMP, "61613", false, false}, "stomps": {STOMP, "61614", true, false},
+		"http": {HTTP, "8161", false, false}, "https": {HTTP, "8443", true, false},
 	}
 }
 
 // Endpoint is where to listen or connect.
 type Endpoint struct {
-	Scheme, Host, Port string
+	Scheme, Protocol, Host, Port string
 	// Path, with its query, is for WebSocket.
 	Path           string
 	TLS, WebSocket bool
@@ -58,7 +64,7 @@ func ParseEndpoint(text string) (Endpoint, error) {
 		}
 		return Endpoint{}, fmt.Errorf("the scheme %s:// is not one of %s", u.Scheme, strings.Join(slices.Sorted(maps.Keys(schemes())), ", "))
 	}
-	e := Endpoint{Scheme: u.Scheme, Host: u.Hostname(), Port: kind.port, TLS: kind.tls, WebSocket: kind.webSocket, User: u.User}
+	e := Endpoint{Scheme: u.Scheme, Protocol: kind.protocol, Host: u.Hostname(), Port: kind.port, TLS: kind.tls, WebSocket: kind.webSocket, User: u.User}
 	if u.Port() != "" {
 		e.Port = u.Port()
 	}

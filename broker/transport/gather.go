@@ -32,15 +32,22 @@ func (c *Conn) Gather() *Gather {
 
 // Body follows what is in Out with a body that stays unchanged until Finish.
 func (g *Gather) Body(body []byte) {
-	if len(body) < copyLimit {
+	if len(body) < copyLimit || g.framed() {
 		g.Out = append(g.Out, body...)
 	} else {
 		g.parts, g.taken = append(g.parts, g.Out[g.taken:], body), len(g.Out)
 	}
-	if len(g.Out) > bufferSize-2*copyLimit {
+}
+
+// End marks the end of a packet.
+func (g *Gather) End() {
+	if len(g.Out) > bufferSize-2*copyLimit || g.framed() {
 		g.flush()
 	}
 }
+
+// framed reports whether clients expect each packet in a WebSocket message of its own.
+func (g *Gather) framed() bool { return g.conn.ws != nil && g.conn.Protocol == STOMP }
 
 func (g *Gather) flush() {
 	if len(g.Out) > g.taken {

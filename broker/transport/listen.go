@@ -7,13 +7,8 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
-	"net/url"
-	"slices"
 	"strconv"
-	"strings"
 	"time"
-
-	"github.com/coder/websocket"
 )
 
 const (
@@ -28,8 +23,8 @@ const (
 type ListenOptions struct {
 	Endpoint Endpoint
 	TLS      *tls.Config
-	// Origins lists the web pages, as scheme://host[:port] or "*", that may open
-	// a WebSocket besides the listener's own.
+	// Origins lists the web pages, as scheme://host[:port] or "*", that may use a
+	// WebSocket or HTTP listener, besides its own.
 	Origins []string
 	Log     *slog.Logger
 }
@@ -71,11 +66,15 @@ func (l *Listener) Close() {
 	_, _ = l.tcp.Close(), l.web.Close()
 }
 
-// Serve calls handle with each connection, on a goroutine of its own, until Close.
-func (l *Listener) Serve(handle func(*Conn)) {
+// Serve calls handle with each connection, on a goroutine of its own, until
+// Close. An HTTP listener gives its requests to web instead.
+func (l *Listener) Serve(handle func(*Conn), web http.Handler) {
 	accepting := &acceptor{Listener: l.tcp, owner: l}
 	if l.opts.Endpoint.WebSocket {
-		l.web.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { l.upgrade(w, r, handle) })
+		web = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { l.upgrade(w, r, handle) })
+	}
+	if l.opts.Endpoint.WebSocket || l.opts.Endpoint.Protocol == HTTP {
+		l.web.Handler = l.guard(web)
 		_ = l.web.Serve(accepting) // it ends at Close
 		return
 	}
@@ -84,7 +83,8 @@ func (l *Listener) Serve(handle func(*Conn)) {
 		if err != nil {
 			return
 		}
-		if c := wrap(conn); c.tls == nil {
+		c := wrap(conn)
+		if c.Protocol = l.opts.Endpoint.Protocol; c.tls == nil {
 			go handle(c)
 		} else {
 			go l.handshake(c, handle)
@@ -138,41 +138,4 @@ func (a *acceptor) Accept() (net.Conn, error) {
 		}
 		time.Sleep(acceptRetry)
 	}
-}
-
-type connKey struct{}
-
-func (l *Listener) upgrade(w http.ResponseWriter, r *http.Request, handle func(*Conn)) {
-	if path := l.opts.Endpoint.Path; path != "" && r.URL.Path != path {
-		http.NotFound(w, r)
-		return
-	}
-	if origin := r.Header.Get("Origin"); !l.allows(origin, r.Host) {
-		l.opts.Log.Info("refused a web page that allow_origins does not list", "origin", origin, "remote", r.RemoteAddr)
-		http.Error(w, "this origin is not in the listener's allow_origins", http.StatusForbidden)
-		return
-	}
-	ws, err := websocket.Accept(w, r, &websocket.AcceptOptions{
-		Subprotocols:       []string{MQTT, "mqttv3.1"},
-		InsecureSkipVerify: true, // of the origin, which is checked above
-	})
-	if err != nil {
-		return // Accept has answered
-	}
-	ws.SetReadLimit(-1) // the protocol has its own, and frames are streamed
-	c := wrap(r.Context().Value(connKey{}).(net.Conn))
-	c.ws = ws
-	go handle(c)
-}
-
-// allows reports whether a request from a page at origin may go on. Programs
-// send no origin, or the listener's own.
-func (l *Listener) allows(origin, host string) bool {
-	listed := func(o string) bool { return o == "*" || strings.EqualFold(strings.TrimSuffix(o, "/"), origin) }
-	if origin == "" || slices.ContainsFunc(l.opts.Origins, listed) {
-		return true
-	}
-	page, err := url.Parse(origin)
-	// A page can make its own name resolve to loopback, and so pass for the listener.
-	return err == nil && strings.EqualFold(page.Host, host) && (!l.opts.Endpoint.Loopback() || isLoopback(page.Hostname()))
 }

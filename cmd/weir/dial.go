@@ -34,7 +34,7 @@ type dialFlags struct {
 
 func (d *dialFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
-	flags.StringVar(&d.url, "url", "", "the broker's `URL` (default: the first listener of --config, or "+weir.DefaultMQTT+")")
+	flags.StringVar(&d.url, "url", "", "the broker's `URL` (default: the first MQTT listener of --config, or "+weir.DefaultMQTT+")")
 	flags.Uint8VarP(&d.qos, "qos", "q", 1, "the quality of service: 0, 1 or 2")
 	flags.StringVarP(&d.id, "id", "i", "", "the client identifier (default: a random one)")
 	flags.StringVarP(&d.username, "username", "u", "", "log in as this user, with the password in $"+passwordVariable)
@@ -52,8 +52,12 @@ func (d *dialFlags) endpoint(t *target) (transport.Endpoint, error) {
 	if err != nil {
 		return transport.Endpoint{}, err
 	}
-	first := append(file.Listeners, weir.ListenerConfig{})[0]
-	e, err := transport.ParseEndpoint(cmp.Or(first.URL, weir.DefaultMQTT))
+	var e transport.Endpoint
+	for _, l := range append(file.Listeners, weir.ListenerConfig{}) {
+		if e, err = transport.ParseEndpoint(cmp.Or(l.URL, weir.DefaultMQTT)); err != nil || e.Protocol == transport.MQTT {
+			break
+		}
+	}
 	if ip, notIP := netip.ParseAddr(e.Host); notIP == nil && ip.IsUnspecified() {
 		e.Host = "localhost"
 	}

@@ -16,6 +16,7 @@ import (
 	"weir"
 	"weir/broker/mqtt/client"
 	"weir/broker/mqtt/wire"
+	"weir/broker/props"
 	"weir/broker/topic"
 )
 
@@ -58,7 +59,7 @@ func (f *pubFlags) message(name string) (*wire.Message, error) {
 		if !ok || len(property) > 1<<16-1 {
 			return nil, fmt.Errorf("--property %.40q is not key=value, in at most 65,535 bytes", property)
 		}
-		m.Props = wire.AppendUserProperty(m.Props, key, value)
+		m.Props = props.AppendUser(m.Props, key, value)
 	}
 	return m, topic.CheckName(name)
 }

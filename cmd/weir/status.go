@@ -35,7 +35,9 @@ func newStatus(t *target) *cobra.Command {
 		Short: "Show the running gateway's clients, rates, queues, bridges and disk",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			status, err := ask[weir.Status](cmd.Context(), t, admin.StatusPath)
+			ctx, cancel := context.WithTimeout(cmd.Context(), askTimeout)
+			defer cancel()
+			status, err := ask[weir.Status](ctx, t, weir.StatusPath, struct{}{})
 			if err != nil {
 				return err
 			}
@@ -53,7 +55,7 @@ func newStatus(t *target) *cobra.Command {
 }
 
 // ask gets an answer from the running gateway.
-func ask[T any](ctx context.Context, t *target, path string) (answer T, err error) {
+func ask[Answer, Request any](ctx context.Context, t *target, path string, request Request) (answer Answer, err error) {
 	file, err := t.read()
 	if err != nil {
 		return answer, err
@@ -62,9 +64,7 @@ func ask[T any](ctx context.Context, t *target, path string) (answer T, err erro
 	if err != nil {
 		return answer, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, askTimeout)
-	defer cancel()
-	if answer, err = admin.Get[T](ctx, dir, path); errors.Is(err, admin.ErrNotRunning) {
+	if answer, err = admin.Call[Answer](ctx, dir, path, request); errors.Is(err, admin.ErrNotRunning) {
 		err = fmt.Errorf("%w: start one, or give the --config or --data-dir that it has", err)
 	}
 	return answer, err
@@ -105,6 +105,7 @@ func printStatus(w io.Writer, s *weir.Status, all bool) error {
 	t.row("Delivered", fmt.Sprintf("%s/s, %s in all", humanize.CommafWithDigits(s.DeliveredPerSecond, 1), count(s.Delivered)))
 	t.row("Dropped", causes(s.Dropped))
 	t.row("Refused", causes(s.Refused))
+	t.row("Moved", causes(s.Moved))
 	t.row("Disk", fmt.Sprintf("%v used, room for %v, in %s", weir.Size(s.Disk.UsedBytes), weir.Size(s.Disk.RoomBytes), s.Disk.Dir))
 	if s.StoreError != "" {
 		t.row("FAILING", s.StoreError)
@@ -120,7 +121,7 @@ func printStatus(w io.Writer, s *weir.Status, all bool) error {
 		state := b.State + " for " + age(time.Since(b.Since).Seconds())
 		return []string{b.Name, state, server, count(b.Waiting), count(b.Sent), count(b.Received), cmp.Or(b.Error, "none")}
 	})
-	section(t, s.Queues, all, "QUEUE,DEPTH,SIZE,OLDEST,CONSUMERS,DROPPED,REFUSED", func(q broker.QueueStatus) []string {
+	section(t, s.Queues, all, "QUEUE,DEPTH,SIZE,OLDEST,CONSUMERS,DROPPED,REFUSED,MOVED", func(q broker.QueueStatus) []string {
 		name, oldest := q.Name, "-"
 		if q.Orphaned {
 			name += " (orphaned)"
@@ -128,7 +129,7 @@ func printStatus(w io.Writer, s *weir.Status, all bool) error {
 		if q.Depth > 0 {
 			oldest = age(q.OldestSeconds)
 		}
-		return []string{name, count(q.Depth), weir.Size(q.Bytes).String(), oldest, count(q.Consumers), causes(q.Dropped), causes(q.Refused)}
+		return []string{name, count(q.Depth), weir.Size(q.Bytes).String(), oldest, count(q.Consumers), causes(q.Dropped), causes(q.Refused), causes(q.Moved)}
 	})
 	section(t, s.Clients, all, "CLIENT,FROM,PROTOCOL,CONNECTED", func(c weir.Client) []string {
 		return []string{c.ID, c.Remote, c.Protocol, age(time.Since(c.Since).Seconds())}

@@ -7,11 +7,12 @@ import (
 	"errors"
 	"fmt"
 	"time"
-	"unicode/utf8"
 
 	"github.com/spf13/cobra"
 
 	"weir"
+	"weir/broker"
+	"weir/broker/front"
 	"weir/broker/mqtt/client"
 	"weir/broker/mqtt/wire"
 	"weir/broker/topic"
@@ -94,28 +95,10 @@ func (f *subFlags) run(cmd *cobra.Command, t *target, args []string) error {
 	return err
 }
 
-// jsonMessage is a line of --json.
-type jsonMessage struct {
-	Topic string `json:"topic"`
-	// Payload is set if it is UTF-8, and Base64 if it is not.
-	Payload    *string     `json:"payload,omitempty"`
-	Base64     []byte      `json:"payload_base64,omitempty"`
-	QoS        byte        `json:"qos"`
-	Retain     bool        `json:"retain"`
-	Properties [][2]string `json:"properties,omitempty"`
-}
-
 func (f *subFlags) print(out *bufio.Writer, m *wire.Message) error {
 	switch {
 	case f.asJSON:
-		line := jsonMessage{Topic: m.Topic, Base64: m.Payload, QoS: m.QoS, Retain: m.Retain}
-		if utf8.Valid(m.Payload) {
-			line.Payload, line.Base64 = new(string(m.Payload)), nil
-		}
-		for key, value := range wire.UserProperties(m.Props) {
-			line.Properties = append(line.Properties, [2]string{key, value})
-		}
-		return json.NewEncoder(out).Encode(line)
+		return json.NewEncoder(out).Encode(front.AsJSON(&broker.Message{Topic: m.Topic, Payload: m.Payload, Props: m.Props, QoS: m.QoS, Retain: m.Retain}))
 	case f.raw:
 		_, _ = out.Write(m.Payload) // the writer keeps its error
 	default:

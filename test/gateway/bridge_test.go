@@ -18,6 +18,7 @@ import (
 
 	"weir"
 	"weir/broker/mqtt/wire"
+	"weir/broker/props"
 	"weir/internal/load"
 	. "weir/test/harness"
 	"weir/test/rig"
@@ -101,7 +102,7 @@ add_prefix = "local/"`, address)
 		return fmt.Sprint(m.Topic, m.QoS, m.Retain, m.Props, m.Expiry > 0 && m.Expiry <= 600)
 	}
 
-	sent := wire.Message{Topic: "plant/alarm/1", Retain: true, Expiry: 600, Props: wire.AppendUserProperty(nil, "k", "v"), Payload: []byte("up")}
+	sent := wire.Message{Topic: "plant/alarm/1", Retain: true, Expiry: 600, Props: props.AppendUser(nil, "k", "v"), Payload: []byte("up")}
 	near.Publish(sent)
 	sent.Topic, sent.QoS = "sites/7/alarm/1", 1
 	Equal(t, "upstream", describe(far.Take("up")), describe(&sent))
@@ -289,7 +290,7 @@ func TestBridgeFallsBackToVersion311(t *testing.T) {
 func TestIncomingMessageIsConfirmedOnlyOnceItIsKept(t *testing.T) {
 	t.Parallel()
 	upstream := mockUpstream(t)
-	g := Start(t, "max_size = \"8MiB\"\n"+bridgeTo+plantIn, upstream.Addr())
+	g := Start(t, "max_size = \"8MiB\"\n[[bridge]]\nname = \"dc\"\nservers = [\"mqtt://%s\", \"mqtt://%s\"]"+plantIn, upstream.Addr(), Start(t, "").Address)
 	Connect(t, g.Address, 5, "sub", Persistent).Subscribe("plant/#", 1).Leave()
 	server := Accept(t, upstream)
 	Equal(t, "clean start", server.Hello.Connect.Clean, false)

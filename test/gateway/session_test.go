@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"weir/broker/mqtt/wire"
+	"weir/broker/props"
 	"weir/internal/load"
 	. "weir/test/harness"
 )
@@ -228,11 +229,11 @@ func TestOverlappingSubscriptionsGiveOneMessageWithEachIdentifier(t *testing.T) 
 	sub.Offer(Text("a/b", 0, "own"))
 	Equal(t, "identifiers", sub.Take("own").SubscriptionIDs, []uint32{7})
 	sub.Leave()
-	props := wire.AppendUserProperty(wire.AppendUserProperty(nil, "k", "1"), "k", "2")
-	Connect(t, g.Address, 5, "pub").Publish(wire.Message{Topic: "a/b", QoS: 2, Props: props, Payload: []byte("x")})
+	headers := props.AppendUser(props.AppendUser(nil, "k", "1"), "k", "2")
+	Connect(t, g.Address, 5, "pub").Publish(wire.Message{Topic: "a/b", QoS: 2, Props: headers, Payload: []byte("x")})
 	g.Restart()
 	m := Connect(t, g.Address, 5, "sub", Persistent).Take("x")
-	Equal(t, "message", fmt.Sprint(m.QoS, m.SubscriptionIDs, m.Props), fmt.Sprint(1, []uint32{7, 300}, props))
+	Equal(t, "message", fmt.Sprint(m.QoS, m.SubscriptionIDs, m.Props), fmt.Sprint(1, []uint32{7, 300}, headers))
 }
 
 func TestSharedSubscriptionTakesTurnsAndPassesOnWhatAMemberDrops(t *testing.T) {

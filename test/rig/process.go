@@ -164,7 +164,7 @@ func (p *Process) Log() string {
 
 // Status asks a gateway from NewWeir.
 func (p *Process) Status() (weir.Status, error) {
-	return admin.Get[weir.Status](context.Background(), filepath.Join(p.Dir, "data"), admin.StatusPath)
+	return admin.Call[weir.Status](context.Background(), filepath.Join(p.Dir, "data"), weir.StatusPath, struct{}{})
 }
 
 // counter reads a number from one of the process's files in /proc.

@@ -28,6 +28,8 @@ type Options struct {
 	KeepAlive     time.Duration
 	// WriteTimeout fails a write that has stopped moving. 0 waits for ever.
 	WriteTimeout time.Duration
+	// SkipOversized is as in wire.Assembler: a 3.x server cannot be told MaxPacketSize.
+	SkipOversized bool
 	// The rest are for version 5. Zero leaves each out.
 	ReceiveMaximum uint16
 	MaxPacketSize  int
@@ -44,22 +46,26 @@ type Conn struct {
 	// Ack is the server's CONNACK.
 	Ack *wire.Packet
 
-	link    *transport.Conn
-	timeout time.Duration
-	in      wire.Assembler
-	early   []byte // packets that came with the CONNACK
-	writeMu sync.Mutex
+	link     *transport.Conn
+	timeout  time.Duration
+	in       wire.Assembler
+	early    []byte // packets that came with the CONNACK
+	earlyErr error
+	writeMu  sync.Mutex
 }
 
 // Connect dials a server and completes the handshake. A refusal is a *wire.Error.
 // A login in the endpoint's URL comes before the options'.
 func Connect(ctx context.Context, server transport.Endpoint, opts Options) (*Conn, error) {
+	if server.Protocol != transport.MQTT {
+		return nil, fmt.Errorf("%s:// is not MQTT", server.Scheme)
+	}
 	link, err := opts.Dialer.Dial(ctx, server)
 	if err != nil {
 		return nil, err
 	}
 	c := &Conn{Version: opts.Version, link: link, timeout: opts.WriteTimeout}
-	c.in.Limit = cmp.Or(opts.MaxPacketSize, wire.MaxPacketSize)
+	c.in = wire.Assembler{Limit: cmp.Or(opts.MaxPacketSize, wire.MaxPacketSize), SkipOversized: opts.SkipOversized}
 	if server.User != nil {
 		password, _ := server.User.Password()
 		opts.Username, opts.Password = server.User.Username(), cmp.Or(password, opts.Password)
@@ -98,6 +104,7 @@ func (c *Conn) handshake(opts Options) error {
 	if f.Type() != wire.Connack {
 		return errors.New("the server does not speak MQTT: its answer to CONNECT was not CONNACK")
 	}
+	c.earlyErr = err
 	if c.Ack, err = wire.Decode(f, c.Version); err != nil {
 		return fmt.Errorf("the server's CONNACK: %w", err)
 	}
@@ -127,12 +134,15 @@ func (c *Conn) Window(most int) int {
 // Read waits for bytes, and returns the packets that they complete, for
 // wire.Next. There may be none, and there may be some with an error.
 func (c *Conn) Read() (whole []byte, err error) {
-	if whole, c.early = c.early, nil; len(whole) > 0 {
-		return whole, nil
+	if whole, c.early = c.early, nil; len(whole) > 0 || c.earlyErr != nil {
+		return whole, c.earlyErr
 	}
 	readErr := c.link.Receive(func(data []byte) { whole, _, err = c.in.Feed(data) })
 	return whole, cmp.Or(err, readErr)
 }
+
+// Midway reports whether the last Read ended inside a packet.
+func (c *Conn) Midway() bool { return c.in.Midway() }
 
 // Write sends encoded packets.
 func (c *Conn) Write(parts ...[]byte) error {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
+	"slices"
 )
 
 // Frame is one packet, not yet decoded.
@@ -53,14 +54,40 @@ type Assembler struct {
 	// Limit is the largest packet to accept, header included.
 	Limit int
 
+	// SkipOversized passes over a PUBLISH that is too large, rather than failing,
+	// and gives an Oversized frame in its place.
+	SkipOversized bool
+
+	skip    int // bytes of one that are still to come
 	partial []byte
 	need    int // the size of the partial packet, once known
+}
+
+// Oversized is the type of a frame that stands for a PUBLISH that was skipped.
+// It has that packet's flags, topic and identifier.
+const Oversized byte = 0
+
+// Midway reports whether the stream so far ends inside a packet.
+func (a *Assembler) Midway() bool { return len(a.partial) > 0 || a.skip > 0 }
+
+// stub replaces the oversized PUBLISH at the start of b, as much of it as is
+// there, with an Oversized frame. It reports false if too little is.
+func (a *Assembler) stub(b []byte, header, size int) ([]byte, bool) {
+	name, rest, ok := field(b[header:min(size, len(b))])
+	if !ok || len(rest) < 2 {
+		return b, false
+	}
+	body := b[header:][:len(name)+4]
+	a.skip = max(0, size-len(b))
+	return slices.Concat(appendVarint([]byte{b[0] & 0x0F}, len(body)), body, b[min(size, len(b)):]), true
 }
 
 // Feed takes the next bytes of the stream, and returns the packets that they
 // complete, in new memory that is the caller's to keep, and how many of those
 // are PUBLISH. The packets before a bad header are returned with its error.
 func (a *Assembler) Feed(data []byte) (whole []byte, publishes int, err error) {
+	skipped := min(a.skip, len(data))
+	a.skip, data = a.skip-skipped, data[skipped:]
 	have := len(a.partial) + len(data)
 	switch {
 	case have <= cap(a.partial):
@@ -79,9 +106,16 @@ func (a *Assembler) Feed(data []byte) (whole []byte, publishes int, err error) {
 	for a.need = 0; end < len(whole); {
 		length, n := varint(whole[end+1:])
 		size := 1 + n + length
+		if n > 0 && size > a.Limit && a.SkipOversized && whole[end]>>4 == Publish {
+			stub, ok := a.stub(whole[end:], 1+n, size)
+			if whole = append(whole[:end], stub...); !ok {
+				break
+			}
+			continue
+		}
 		if n < 0 {
 			err = malformed("the packet's length is badly encoded")
-		} else if size > a.Limit {
+		} else if size > a.Limit && (!a.SkipOversized || whole[end]>>4 != Oversized || size > 1<<17) {
 			err = &Error{PacketTooLarge, fmt.Sprintf("a packet of %d bytes is over the limit of %d", size, a.Limit)}
 		}
 		if n == 0 || err != nil {

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"encoding/binary"
 	"fmt"
-	"iter"
 	"unicode/utf8"
 	"unsafe"
 
@@ -133,29 +132,4 @@ func skipProperties(b []byte) ([]byte, error) {
 		_, err = r.next()
 	}
 	return rest, err
-}
-
-// UserProperties yields the user properties in Message.Props, in order.
-func UserProperties(props []byte) iter.Seq2[string, string] {
-	return func(yield func(string, string) bool) {
-		for r := (propertyReader{rest: props}); len(r.rest) > 0; {
-			property, err := r.next()
-			if err != nil {
-				return
-			}
-			if property[0] != packets.PropUser {
-				continue
-			}
-			key, rest, _ := field(property[1:])
-			value, _, _ := field(rest)
-			if !yield(text(key), text(value)) {
-				return
-			}
-		}
-	}
-}
-
-// AppendUserProperty adds a user property to props, as Message.Props holds them.
-func AppendUserProperty(props []byte, key, value string) []byte {
-	return appendText(appendText(append(props, packets.PropUser), key), value)
 }

@@ -12,6 +12,7 @@ import (
 	"pgregory.net/rapid"
 
 	"weir/broker/mqtt/wire"
+	"weir/broker/props"
 )
 
 // decodeAll feeds a stream to the decoder for each packet's type.
@@ -201,7 +202,7 @@ func TestClaimedLengthReservesNoMemory(t *testing.T) {
 }
 
 func TestPublishCodecDoesNotAllocate(t *testing.T) {
-	m := wire.Message{Topic: "a/b", Payload: []byte("x"), QoS: 1, ID: 1, Expiry: 9, Props: wire.AppendUserProperty(nil, "k", "v")}
+	m := wire.Message{Topic: "a/b", Payload: []byte("x"), QoS: 1, ID: 1, Expiry: 9, Props: props.AppendUser(nil, "k", "v")}
 	buf := make([]byte, 0, 100)
 	allocs := testing.AllocsPerRun(100, func() {
 		f, _ := wire.Next(m.Append(buf, wire.V5))

@@ -1,0 +1,221 @@
+package broker
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"weir/broker/selector"
+	"weir/broker/topic"
+)
+
+const (
+	// DefaultDeleteAfter is the default for Options.DeleteAfter.
+	DefaultDeleteAfter = 30 * time.Second
+	// MaxCreatedQueues is how many queues may be created on use.
+	MaxCreatedQueues = 100_000
+	// TempPrefix starts the addresses of queues that belong to one connection.
+	// No named queue is made there, so a reply to one that has gone is dropped.
+	TempPrefix = "$temp/"
+
+	namedPrefix      = "queue/"
+	definitionPrefix = "definition/"
+)
+
+// Definition is a named queue: a durable one that any client can consume from.
+type Definition struct {
+	Name string `json:"name"`
+	// Address is a filter.
+	Address  string `json:"address"`
+	Anycast  bool   `json:"anycast,omitempty"`
+	Selector string `json:"selector,omitempty"`
+	// Subscription marks a durable subscription, which stays until it is ended.
+	Subscription bool `json:"subscription,omitempty"`
+}
+
+// DeclaredQueue is a named queue of the configuration.
+type DeclaredQueue struct {
+	Definition
+	Options QueueOptions
+}
+
+type named struct {
+	Definition
+	declared bool
+	used     time.Duration
+}
+
+func (tx *Tx) restoreNamed() error {
+	b := tx.b
+	b.router.diverts, b.router.generation = b.opts.Diverts, 1
+	var errs error
+	for _, declared := range b.opts.Queues {
+		_, err := tx.define(declared.Definition, declared.Options, true)
+		errs = errors.Join(errs, err)
+	}
+	return errors.Join(errs, b.Records(definitionPrefix, func(key string, value []byte) {
+		var def Definition
+		if json.Unmarshal(value, &def) != nil || tx.named(def.Name) != nil {
+			tx.Delete(key) // the configuration has taken it over
+		} else if _, err := tx.define(def, b.opts.Defaults, false); err != nil {
+			b.log.Error("a stored queue cannot be bound", "queue", def.Name, "error", err)
+		}
+	}))
+}
+
+func (tx *Tx) named(name string) *Queue {
+	if q := tx.b.queues[namedPrefix+name]; q != nil && q.claimed {
+		return q
+	}
+	return nil
+}
+
+// define makes a named queue, or binds it anew.
+func (tx *Tx) define(def Definition, opts QueueOptions, declared bool) (*Queue, error) {
+	filter, err := selector.Parse(def.Selector)
+	if err != nil {
+		return nil, fmt.Errorf("the selector is wrong %w", err)
+	}
+	def.Name, def.Address, def.Selector = strings.Clone(def.Name), strings.Clone(def.Address), filter.String()
+	opts.Durable, opts.KeepQoS0, opts.Priorities = true, true, true
+	if def.Address == opts.ExpiryAddress || def.Address == opts.Retry.DeadLetterAddress {
+		opts.MaxAge, opts.ExpiryAddress = 0, "" // it is the end of the line
+	}
+	q := tx.Declare(namedPrefix+def.Name, opts)
+	if q.extra().named != nil {
+		tx.Unbind(q, q.named.Address)
+	} else if !declared {
+		tx.b.created++
+	}
+	q.named = &named{def, declared, tx.elapsed}
+	tx.Bind(q, Binding{Match: Match{def.Address, filter}, Anycast: def.Anycast, Grant: Grant{QoS: 2, KeepRetain: true}})
+	return q, nil
+}
+
+// create defines a queue on use, and stores its definition.
+func (tx *Tx) create(def Definition) (*Queue, error) {
+	switch err := topic.CheckFilter(def.Address); {
+	case err != nil:
+		return nil, err
+	case len(def.Name) > topic.MaxLength:
+		return nil, fmt.Errorf("a queue's name has at most %d bytes", topic.MaxLength)
+	case tx.b.created >= MaxCreatedQueues:
+		return nil, fmt.Errorf("%d queues have been created on use, which is the limit", MaxCreatedQueues)
+	}
+	q, err := tx.define(def, tx.b.opts.Defaults, false)
+	if err == nil {
+		record, _ := json.Marshal(def) // it always encodes
+		tx.Put(definitionPrefix+def.Name, record)
+	}
+	return q, err
+}
+
+// open returns a named queue, and creates it if there is none. There is never
+// one for a temporary address, and that is not an error.
+func (tx *Tx) open(def Definition) (*Queue, error) {
+	if q := tx.named(def.Name); q != nil || strings.HasPrefix(def.Address, TempPrefix) {
+		return q, nil
+	}
+	return tx.create(def)
+}
+
+// anycastAt returns an anycast queue that is bound at exactly this filter, or nil.
+func (tx *Tx) anycastAt(filter string, declared bool) (first *Queue) {
+	if bindings := tx.b.router.tree.Get(filter); bindings != nil {
+		for _, b := range *bindings {
+			if q := b.queue; b.Anycast && q.extras != nil && q.named != nil && (q.named.declared || !declared) && (first == nil || q.name < first.name) {
+				first = q
+			}
+		}
+	}
+	return first
+}
+
+// Declared returns the queue of the configuration that is at a filter and has
+// this name, or else any anycast one that is there, or nil.
+func (tx *Tx) Declared(name, filter string) *Queue {
+	if q := tx.named(name); q != nil && q.named.declared && q.named.Address == filter {
+		return q
+	}
+	return tx.anycastAt(filter, true)
+}
+
+// Open returns the named queue that a consumer of a destination takes from,
+// creating it if need be. It returns nil for a multicast address with no queue
+// named: there each consumer has a queue of its own.
+func (tx *Tx) Open(address string, routing Routing, queue string) (*Queue, error) {
+	if strings.HasPrefix(address, TempPrefix) {
+		return nil, errors.New("a temporary queue belongs to the connection that made it")
+	}
+	if queue != "" {
+		return tx.open(Definition{Name: queue, Address: address, Anycast: routing != Multicast})
+	}
+	if routing == Multicast {
+		return nil, nil
+	}
+	if q := tx.named(address); q != nil && (q.named.Anycast || routing == Anycast) {
+		return q, nil
+	}
+	if q := tx.anycastAt(address, false); q != nil || routing == Either {
+		return q, nil
+	}
+	return tx.create(Definition{Name: address, Address: address, Anycast: true})
+}
+
+// Subscribe returns the queue of a durable subscription, creating it if need
+// be. One that comes back with another address or selector keeps its backlog.
+func (tx *Tx) Subscribe(name, address, filter string) (*Queue, error) {
+	def := Definition{Name: name, Address: address, Selector: strings.TrimSpace(filter), Subscription: true}
+	switch q := tx.named(name); {
+	case q == nil:
+	case q.named.Definition == def, q.named.declared && !q.named.Anycast && q.named.Address == address:
+		return q, nil
+	case !q.named.Subscription:
+		return nil, fmt.Errorf("%q is the name of a queue that is not this subscription", name)
+	case len(q.consumers) > 0:
+		return nil, fmt.Errorf("the subscription %q is in use, with another destination or selector", name)
+	}
+	if tx.b.failure != nil {
+		return nil, ErrStoreFull
+	}
+	return tx.create(def)
+}
+
+// Unsubscribe ends a durable subscription, if there is one, and discards its messages.
+func (tx *Tx) Unsubscribe(name string) error {
+	q := tx.named(name)
+	if q == nil || !q.named.Subscription {
+		return nil
+	}
+	if len(q.consumers) > 0 {
+		return fmt.Errorf("the subscription %q has other consumers", name)
+	}
+	tx.deleteNamed(q)
+	return nil
+}
+
+func (tx *Tx) deleteNamed(q *Queue) {
+	tx.b.created--
+	tx.DeleteQueue(q)
+}
+
+// sweepNamed deletes a queue that was created on use, once it is empty and unused.
+func (tx *Tx) sweepNamed(q *Queue, traffic bool) {
+	switch n := q.named; {
+	case n == nil || n.declared || n.Subscription:
+	case traffic || len(q.consumers) > 0 || q.load().messages > 0 || q.history != nil && q.history.ready() > 0:
+		n.used = tx.elapsed
+	case tx.elapsed-n.used >= tx.b.opts.DeleteAfter:
+		tx.deleteNamed(q)
+	}
+}
+
+// Private returns a queue for one consumer, which its caller deletes. It has
+// the defaults of a queue that is created on use, and does not outlast a restart.
+func (tx *Tx) Private(owner string, keepQoS0 bool) *Queue {
+	opts := tx.b.opts.Defaults
+	opts.Owner, opts.KeepQoS0, opts.Priorities, opts.Retention = owner, keepQoS0, true, 0
+	return tx.Declare(fmt.Sprintf("subscription/%s/%d", owner, tx.b.lastID+1), opts)
+}

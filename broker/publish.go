@@ -1,0 +1,171 @@
+package broker
+
+import (
+	"slices"
+
+	"weir/broker/props"
+)
+
+// Routing says which of an address's queues a message is for.
+type Routing uint8
+
+// The routing types.
+const (
+	// Either is every multicast queue and one anycast queue, as for MQTT.
+	Either Routing = iota
+	Multicast
+	Anycast
+)
+
+// Envelope is a message, and how to route it from its topic.
+type Envelope struct {
+	Msg     *Message
+	Routing Routing
+	// Queue, unless it is empty, is the one named queue to take it.
+	Queue string
+}
+
+// routed is a message and the queues that will take it.
+type routed struct {
+	msg     *Message
+	sentTo  string // its address, before any divert
+	targets []target
+	due     int64
+}
+
+// Publish routes m, which then belongs to the broker. A QoS 1 or 2 message
+// goes to every queue that it matches, or is refused and goes to none. A QoS 0
+// message is never refused: it goes where there is room.
+func (tx *Tx) Publish(m *Message) error {
+	if m.QoS > 0 {
+		return tx.send(refuseWhole, Envelope{Msg: m})
+	}
+	return tx.send(skipFull, Envelope{Msg: m})
+}
+
+// PublishAlways is Publish for a message that nobody could send again, such as
+// a will. It is taken past any limit, into the store's reserve.
+func (tx *Tx) PublishAlways(m *Message) { _ = tx.send(ignoreLimits, Envelope{Msg: m}) }
+
+// Send routes messages, at any QoS, to every queue that they match, or refuses
+// them all. An anycast message with no queue to go to gets one.
+func (tx *Tx) Send(envelopes ...Envelope) error { return tx.send(refuseWhole, envelopes...) }
+
+// whenFull says what to do about a queue that cannot take a message.
+type whenFull uint8
+
+const (
+	refuseWhole whenFull = iota
+	skipFull
+	ignoreLimits
+)
+
+func (tx *Tx) send(policy whenFull, envelopes ...Envelope) (err error) {
+	var ids []keyHash
+	for i := 0; i < len(envelopes) && err == nil; i++ {
+		e := envelopes[i]
+		tx.b.received++
+		e.Msg.Time, e.Msg.receipt = tx.now, tx.own()
+		tx.awaited = tx.awaited || e.Msg.QoS > 0
+		var due int64
+		if len(e.Msg.Props) > 0 {
+			var id string
+			if due, id = tx.readHeaders(e.Msg); id != "" && tx.isDuplicate(e.Msg.Topic, id, &ids) {
+				continue
+			}
+		}
+		err = tx.resolve(e, due, len(envelopes) > 1)
+	}
+	if err == nil && policy == refuseWhole {
+		err = tx.admit()
+	}
+	if err == nil {
+		tx.pub.published()
+		for i := range tx.plan {
+			tx.deliver(&tx.plan[i], policy == skipFull)
+		}
+	}
+	if ids != nil {
+		tx.remember(ids, err == nil)
+	}
+	tx.plan = reset(tx.plan)
+	return err
+}
+
+// resolve adds a message, and the copies that diverts make of it, to the plan.
+func (tx *Tx) resolve(e Envelope, due int64, several bool) error {
+	b, m, owner := tx.b, e.Msg, tx.pub.owner()
+	if e.Queue != "" {
+		return tx.resolveQueue(e, due)
+	}
+	found := b.router.lookup(m.Topic, owner)
+	var diverts []*Divert
+	var taken bool
+	for _, d := range found.diverts {
+		if d.Selector.Match(b.fieldsOf(m)) {
+			diverts, taken = append(diverts, d), taken || d.Exclusive
+		}
+	}
+	switch {
+	case taken:
+	case e.Routing == Anycast && !found.anycast:
+		e.Queue = m.Topic
+		if err := tx.resolveQueue(e, due); err != nil {
+			return err
+		}
+	default:
+		targets := b.router.route(found, b.fieldsOf(m), e.Routing)
+		if several || diverts != nil {
+			targets = slices.Clone(targets)
+		}
+		tx.plan = append(tx.plan, routed{m, m.Topic, targets, due})
+	}
+	for _, d := range diverts {
+		if d.Exclusive == taken { // exclusive diverts come first, and leave nothing to copy
+			diverted := *m
+			diverted.Topic, diverted.Props = d.To, props.AppendUser(slices.Clip(m.Props), OriginAddressHeader, m.Topic)
+			tx.Pin(int64(len(diverted.Props)), 1)
+			targets := b.router.route(b.router.lookup(d.To, owner), b.fieldsOf(&diverted), Either)
+			tx.plan = append(tx.plan, routed{&diverted, m.Topic, slices.Clone(targets), due})
+		}
+	}
+	return nil
+}
+
+// resolveQueue plans a message for one named queue.
+func (tx *Tx) resolveQueue(e Envelope, due int64) error {
+	q, err := tx.open(Definition{Name: e.Queue, Address: e.Msg.Topic, Anycast: e.Routing != Multicast})
+	if q == nil {
+		return err
+	}
+	if b := q.bindings[q.named.Address]; b.Selector.Match(tx.b.fieldsOf(e.Msg)) {
+		tx.plan = append(tx.plan, routed{e.Msg, e.Msg.Topic, []target{{q, &b.Grant}}, due})
+	}
+	return nil
+}
+
+// deliver puts a message in its queues; if check is set, in those that have room.
+func (tx *Tx) deliver(r *routed, check bool) {
+	m := r.msg
+	if m.Retain {
+		if check && len(m.Payload) > 0 && !tx.storeHasRoom(m.Size()) {
+			tx.refuse(nil, ErrStoreFull)
+		} else {
+			tx.retain(m)
+		}
+	}
+	for _, t := range r.targets {
+		if check && (t.queue.opts.KeepQoS0 || r.due != 0) {
+			if err := tx.fits(t.queue, m.Size(), r.due != 0); err != nil {
+				tx.refuse(t.queue, err)
+				continue
+			}
+		}
+		if r.due == 0 {
+			tx.enqueue(t.queue, m, t.grant)
+		} else {
+			t.queue.counters.Accepted++
+			tx.schedule(t.queue, m, t.grant, r.due)
+		}
+	}
+}

@@ -1,0 +1,110 @@
+package broker
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"weir/broker/props"
+)
+
+// RetryPolicy says what becomes of a message that a consumer rejects.
+type RetryPolicy struct {
+	// Delay is the wait after the first failure. It doubles with each, up to MaxDelay.
+	Delay, MaxDelay time.Duration
+	// MaxAttempts is how many deliveries may fail; 0 is no limit.
+	MaxAttempts int
+	// DeadLetterAddress takes the message then. If it is empty, it is dropped.
+	DeadLetterAddress string
+}
+
+// Rejection is a failed attempt at a message.
+type Rejection struct {
+	// Reason is recorded if it is dead-lettered.
+	Reason string
+	// Final dead-letters it at once. Prompt spares it the delay, and so keeps its place.
+	Final, Prompt bool
+}
+
+// Reject counts a failed attempt against a held entry, which is then delivered
+// again or dead-lettered, as its queue's policy says.
+func (tx *Tx) Reject(c *Consumer, seq uint64, why Rejection) bool {
+	l, _, ok := c.unhold(seq)
+	if !ok {
+		return false
+	}
+	if s := l.inTail(seq); s != nil {
+		tx.retry(l, Entry{s.msg, s.grant, seq}, why)
+		return true
+	}
+	if l.failed == nil {
+		l.failed, l.failures = &window{lane: l}, map[uint64]Rejection{}
+	}
+	l.held++
+	l.failures[seq] = why
+	tx.requestLoad(l.failed)
+	return true
+}
+
+// retry replaces an entry that has failed with a copy, in this queue or another.
+func (tx *Tx) retry(l *lane, e Entry, f Rejection) {
+	q, policy, attempts := l.q, &l.q.opts.Retry, min(int(e.Msg.Attempts)+1, math.MaxUint16)
+	exhausted := f.Final || policy.MaxAttempts > 0 && attempts >= policy.MaxAttempts
+	switch {
+	case exhausted && policy.DeadLetterAddress == "":
+		tx.b.count(q, Rejected, 1)
+	case exhausted && tx.reroute(q, e.Msg, policy.DeadLetterAddress, fmt.Sprintf("%s, on attempt %d", f.Reason, attempts)):
+		tx.b.count(q, MovedRejected, 1)
+	default: // which includes a message that is in the dead-letter queue already
+		m := tx.copyOf(e.Msg)
+		if m.Attempts = uint16(attempts); attempts == 1 {
+			m.Origin = e.Seq
+		}
+		delay := policy.Delay
+		for n := 1; n < attempts && delay > 0 && delay < policy.MaxDelay; n++ {
+			delay = min(2*delay, policy.MaxDelay)
+		}
+		if delay > 0 && !f.Prompt {
+			tx.schedule(q, m, e.Grant, tx.now+max(1, delay.Milliseconds()))
+		} else {
+			tx.place(q, m, e.Grant, true)
+		}
+	}
+	tx.settle(l, e.Seq, e.Msg.Size())
+}
+
+// reroute sends a copy of a message from a queue to an address, past any limit,
+// with headers that say where it came from and why. A durable queue is made
+// there if none would keep it. It reports false if there is nowhere else to go.
+func (tx *Tx) reroute(from *Queue, original *Message, address, reason string) bool {
+	if address == "" || original.Topic == address {
+		return false
+	}
+	draft := *original
+	draft.Topic, draft.Time, draft.Expires, draft.Attempts, draft.Retain, draft.QoS = address, tx.now, 0, 0, false, max(draft.QoS, 1)
+	draft.Origin = 0
+	draft.Props = props.Without(draft.Props, func(key string) bool {
+		return key == OriginAddressHeader || key == OriginQueueHeader || key == ReasonHeader
+	})
+	origin := strings.TrimPrefix(from.name, namedPrefix)
+	for _, header := range [][2]string{{OriginAddressHeader, original.Topic}, {OriginQueueHeader, origin}, {ReasonHeader, reason}} {
+		draft.Props = props.AppendUser(draft.Props, header[0], strings.ToValidUTF8(header[1][:min(len(header[1]), props.MaxLength)], ""))
+	}
+	r := &tx.b.router
+	targets := slices.Clone(r.route(r.lookup(address, from.opts.Owner), tx.b.fieldsOf(&draft), Either))
+	targets = slices.DeleteFunc(targets, func(t target) bool { return t.queue == from })
+	if !slices.ContainsFunc(targets, func(t target) bool { return t.queue.extras != nil && t.queue.named != nil }) {
+		q, _ := tx.open(Definition{Name: address, Address: address, Anycast: true})
+		if q == nil || q == from {
+			return false
+		}
+		targets = append(targets, target{q, &q.bindings[q.named.Address].Grant})
+	}
+	m := tx.copyOf(&draft)
+	for _, t := range targets {
+		tx.enqueue(t.queue, m, t.grant)
+	}
+	return true
+}

@@ -1,0 +1,155 @@
+package stomp
+
+import (
+	"cmp"
+	"strconv"
+	"sync"
+	"time"
+
+	"weir/broker"
+	"weir/broker/front"
+	"weir/broker/stomp/frame"
+	"weir/broker/transport"
+)
+
+const (
+	// One turn of the writer sends about this much.
+	turnMessages = 1024
+	turnBytes    = 1 << 20
+
+	deliveryCountHeader = "JMSXDeliveryCount"
+)
+
+var turns = sync.Pool{New: func() any { return new([turnMessages]broker.Delivery) }}
+
+// Wake implements broker.Waker. It starts the writer unless it is running.
+func (c *conn) Wake() {
+	if c.pump.Wake() {
+		go c.pump.Run(c, c.link)
+	}
+}
+
+// Turn implements front.Writer.
+func (c *conn) Turn() (more, over bool) {
+	g, scratch := c.link.Gather(), turns.Get().(*[turnMessages]broker.Delivery)
+	var s *subscription
+	var pulled []broker.Delivery
+	c.mu.Lock()
+	g.Out, _ = c.Take(g.Out)
+	if over = c.over && len(c.Pending) == 0; !c.over {
+		s, pulled = c.pull(scratch[:0])
+	}
+	c.mu.Unlock()
+
+	wrote := len(g.Out) > 0 || len(pulled) > 0
+	if c.beat.Swap(false) && !wrote {
+		g.Out, wrote = append(g.Out, '\n'), true
+	}
+	g.End()
+	for i := range pulled {
+		c.appendMessage(g, s, &pulled[i])
+	}
+	failed := g.Finish() != nil
+	if wrote {
+		c.wrote.Store(int64(time.Since(c.since)))
+	}
+	if len(pulled) > 0 && s.mode == ackAuto && !failed { // only now are they the client's
+		tx := c.srv.broker.Begin(nil)
+		tx.AckAll(s.Consumer)
+		tx.End()
+	}
+	clear(pulled)
+	turns.Put(scratch)
+	if over = over || failed; over {
+		close(c.finished)
+	}
+	return len(pulled) > 0, over
+}
+
+// pull takes messages for the next subscription that has any.
+func (c *conn) pull(out []broker.Delivery) (*subscription, []broker.Delivery) {
+	for range c.subs {
+		c.nextSub = (c.nextSub + 1) % len(c.subs)
+		s := c.subs[c.nextSub]
+		if !s.worth.Load() || !s.worth.Swap(false) {
+			continue
+		}
+		tx := c.srv.broker.Begin(nil)
+		held, bytes := tx.Held(s.Consumer)
+		credit := broker.Credit{Entries: s.prefetch - held, Bytes: turnBytes}
+		if s.window > 0 {
+			if credit.Bytes = min(turnBytes, s.window-bytes); credit.Bytes <= 0 {
+				credit = broker.Credit{Bytes: 1}
+			}
+		}
+		out = tx.Pull(s.Consumer, credit, out)
+		s.starved = !tx.Idle(s.Consumer)
+		if tx.End(); len(out) == 0 {
+			continue
+		}
+		for _, d := range out {
+			if d.Msg.Attempts > 0 && s.mode != ackAuto {
+				if s.retried == nil {
+					s.retried = map[uint64]uint64{}
+				}
+				s.retried[d.Msg.Origin] = d.Seq
+			}
+		}
+		s.worth.Store(true)
+		return s, out
+	}
+	return nil, nil
+}
+
+func appendNumber(out []byte, key string, n int64) []byte {
+	return append(strconv.AppendInt(append(out, key...), n, 10), '\n')
+}
+
+func (c *conn) appendMessage(g *transport.Gather, s *subscription, d *broker.Delivery) {
+	m, v, b, to := d.Msg, c.version, c.srv.broker, s.text
+	if s.to.IsFilter() {
+		to = s.to.Spell(m.Topic)
+	}
+	out := frame.AppendHeader(append(g.Out, "MESSAGE\n"...), v, "destination", to)
+	if s.id != "" {
+		out = frame.AppendHeader(out, v, "subscription", s.id)
+	}
+	out = append(out, "message-id:"...)
+	idStart := len(out)
+	out = append(strconv.AppendUint(out, s.Queue().ID(), 10), '-')
+	if d.Seq == 0 { // it takes no acknowledgement, and has no number of its own
+		c.unnumbered++
+		out = append(out, '0')
+	}
+	out = append(strconv.AppendUint(out, cmp.Or(d.ID(), c.unnumbered), 10), '\n')
+	if id := out[idStart:]; v == frame.V12 && s.mode != ackAuto {
+		out = append(append(out, "ack:"...), id...)
+	}
+	out = appendNumber(out, "content-length:", int64(len(m.Payload)))
+	out = appendNumber(out, "priority:", int64(m.Priority()))
+	out = append(strconv.AppendBool(append(out, "persistent:"...), m.QoS > 0), '\n')
+	out = append(strconv.AppendBool(append(out, "redelivered:"...), d.Again), '\n')
+	if m.Attempts > 0 {
+		out = appendNumber(out, deliveryCountHeader+":", int64(m.Attempts)+1)
+	}
+	var expires int64
+	if m.Expires != 0 {
+		expires = b.Wall(m.Expires)
+	}
+	out = appendNumber(out, "expires:", expires)
+	stamped := false
+	if len(m.Props) > 0 {
+		front.Headers(m, func(key, value string) {
+			if stamped = stamped || key == "timestamp"; key != "" && !isFraming(key) && key != "priority" && key != "persistent" && key != "expires" {
+				out = frame.AppendHeader(out, v, key, value)
+			}
+		})
+	}
+	if !stamped {
+		out = appendNumber(out, "timestamp:", b.Wall(m.Time))
+	}
+	g.Out = append(out, '\n')
+	g.Body(m.Payload)
+	g.Out = append(g.Out, 0)
+	g.End()
+}
