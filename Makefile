@@ -21,7 +21,7 @@ test-386:
 	GOARCH=386 go test ./storage/... ./broker
 
 test-interop:
-	test/install-peers
+	test/peers/install
 	go test -count=1 -tags interop ./test/interop/...
 
 # Power cuts and full disks, on loop devices: this needs root.
@@ -42,7 +42,7 @@ demo: build
 
 # For more peers: make bench ARGS='-peer flashmq=/path/to/flashmq'
 bench: build
-	test/install-peers
+	test/peers/install
 	go run ./test/bench -weir bin/weir $(ARGS)
 
 clean:

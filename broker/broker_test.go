@@ -251,3 +251,19 @@ func TestRoutingAndDeliveryAllocateByTheBatchNotTheMessage(t *testing.T) {
 		t.Fatalf("%v allocations for 5,000 deliveries", allocs)
 	}
 }
+
+func TestMessageThatIsCarriedElsewhereIsNotSafeUntilTheCommit(t *testing.T) {
+	for name, carry := range map[string]func(*broker.Tx, *broker.Consumer, broker.Delivery){
+		"transaction": func(tx *broker.Tx, c *broker.Consumer, d broker.Delivery) { tx.Atomic(); tx.Ack(c, d.Seq) },
+		"rejection":   func(tx *broker.Tx, c *broker.Consumer, d broker.Delivery) { tx.Reject(c, d.Seq, broker.Rejection{}) },
+		"move":        func(tx *broker.Tx, c *broker.Consumer, d broker.Delivery) { tx.Move(c, d.Entry, c.Queue(), d.Grant) },
+	} {
+		simulate(t, func(t *testing.T, b *bench) {
+			c := b.consume()
+			r := Must(b.publish(nil, broker.Message{Topic: "t", QoS: 1}))(t)
+			d := b.pull(c)[0]
+			b.do(func(tx *broker.Tx) { carry(tx, c, d) })
+			Equal(t, name+": done before the commit", r.Done(), false)
+		})
+	}
+}

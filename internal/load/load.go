@@ -10,11 +10,11 @@ import (
 )
 
 const (
-	header = `{"sensor":"00000","n":"0000000000"`
+	header = `{"id":"00000","n":"0000000000"`
 	// MinSize is the smallest reading.
 	MinSize = len(header) + 1
 
-	sensorEnd = len(`{"sensor":"00000`)
+	sensorEnd = len(`{"id":"00000`)
 	numberEnd = len(header) - 1
 )
 

@@ -16,16 +16,20 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+
+	"weir/test/rig"
 )
 
 // bench is the settings of a run.
 type bench struct {
-	weir, mosquitto peer
-	peers           []peer // Weir first
-	dir             string
-	duration        time.Duration
-	backlog         int
-	runs            int
+	mosquitto peer
+	peers     []peer // of the table under way, Weir first
+	running   map[string]*rig.Process
+	queues    int
+	dir       string
+	duration  time.Duration
+	backlog   int
+	runs      int
 }
 
 func main() {
@@ -36,9 +40,10 @@ func main() {
 }
 
 func run() (err error) {
-	b := &bench{}
+	b := &bench{running: map[string]*rig.Process{}}
 	weirPath := flag.String("weir", "bin/weir", "the Weir binary")
 	mosquittoPath := flag.String("mosquitto", "mosquitto", "the Mosquitto binary")
+	installed := flag.String("installed", "bin/peers", "where test/peers/install has put the Java brokers")
 	only := flag.String("rows", "", "a regular expression for the rows to run")
 	alone := flag.Bool("alone", false, "measure Weir only")
 	parent := flag.String("dir", "", "where the data folders go (default: the temporary folder, which should be on a real disk)")
@@ -57,27 +62,52 @@ func run() (err error) {
 	if err != nil {
 		return err
 	}
-	if *weirPath, err = filepath.Abs(*weirPath); err != nil {
-		return err
+	for _, path := range []*string{weirPath, installed} {
+		if *path, err = filepath.Abs(*path); err != nil {
+			return err
+		}
 	}
-	b.weir, b.mosquitto = weirPeer(*weirPath), mosquittoPeer(*mosquittoPath)
-	if b.peers = []peer{b.weir}; !*alone {
-		b.peers = slices.Concat(b.peers, []peer{b.mosquitto}, others)
-	}
+	b.mosquitto = mosquittoPeer(*mosquittoPath)
 	if b.dir, err = os.MkdirTemp(*parent, "weir-bench"); err != nil {
 		return err
 	}
 	defer os.RemoveAll(b.dir)
 
-	fmt.Printf("%d cores, %s/%s; each rate is the median of %d runs of %v\n\n| Row |", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, b.runs, b.duration)
+	defer func() {
+		for _, process := range b.running {
+			if process != nil {
+				process.Kill()
+			}
+		}
+	}()
+
+	fmt.Printf("%d cores, %s/%s; each rate is the median of %d runs of %v\n", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, b.runs, b.duration)
+	for _, table := range []struct {
+		peers []peer
+		rows  []row
+	}{
+		{append([]peer{weirPeer(*weirPath), b.mosquitto}, others...), slices.Concat(b.streamRows(), b.otherRows())},
+		{stompPeers(*weirPath, *installed), b.stompRows()},
+	} {
+		if b.peers = table.peers; *alone {
+			b.peers = b.peers[:1]
+		}
+		err = errors.Join(err, b.printTable(slices.DeleteFunc(table.rows, func(r row) bool { return !wanted.MatchString(r.name) })))
+	}
+	return err
+}
+
+func (b *bench) printTable(rows []row) (err error) {
+	if len(rows) == 0 {
+		return nil
+	}
+	fmt.Print("\n| Row |")
 	for _, p := range b.peers {
 		fmt.Printf(" %s |", p.name)
 	}
 	fmt.Printf(" Weir / best peer |\n|---|%s---|\n", strings.Repeat("---|", len(b.peers)))
-	for _, r := range slices.Concat(b.streamRows(), b.otherRows()) {
-		if wanted.MatchString(r.name) {
-			err = errors.Join(err, b.print(r))
-		}
+	for _, r := range rows {
+		err = errors.Join(err, b.print(r))
 	}
 	return err
 }

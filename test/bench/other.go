@@ -16,17 +16,18 @@ import (
 
 const mib = 1 << 20
 
+func weirOnly(measure func(peer) ([]float64, error)) func(peer) ([]float64, error) {
+	return func(p peer) ([]float64, error) {
+		if p.name != "Weir" {
+			return nil, errNotApplicable
+		}
+		return measure(p)
+	}
+}
+
 func (b *bench) otherRows() []row {
 	plain := func(measure func(*rig.Process) ([]float64, error)) func(peer) ([]float64, error) {
 		return func(p peer) ([]float64, error) { return b.with(p, "", measure) }
-	}
-	weirOnly := func(measure func(peer) ([]float64, error)) func(peer) ([]float64, error) {
-		return func(p peer) ([]float64, error) {
-			if p.name != b.weir.name {
-				return nil, errNotApplicable
-			}
-			return measure(p)
-		}
 	}
 	return []row{
 		{name: "Filling an offline queue, 1,000 in flight: messages/s", measure: plain(b.fill(1000))},

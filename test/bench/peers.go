@@ -84,20 +84,26 @@ func parsePeer(text string) (peer, error) {
 	}}, nil
 }
 
-// with runs use on a fresh instance of a peer.
-func (b *bench) with(p peer, upstream string, use func(*rig.Process) ([]float64, error)) ([]float64, error) {
+// start runs a fresh instance of a peer.
+func (b *bench) start(p peer, upstream string) (*rig.Process, error) {
 	dir, err := os.MkdirTemp(b.dir, "")
 	if err != nil {
 		return nil, err
 	}
-	defer os.RemoveAll(dir)
 	process, err := p.prepare(dir, upstream)
-	if err == nil {
-		err = process.Start()
-	}
 	if err != nil {
 		return nil, err
 	}
+	return process, process.Start()
+}
+
+// with runs use on a fresh instance of a peer, and then removes it.
+func (b *bench) with(p peer, upstream string, use func(*rig.Process) ([]float64, error)) ([]float64, error) {
+	process, err := b.start(p, upstream)
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(process.Dir)
 	defer process.Kill()
 	return use(process)
 }

@@ -73,3 +73,14 @@ func TestUpstreamFlagBridgesEverything(t *testing.T) {
 	Connect(t, address, 4, "pub").Publish(Text("any/topic", 0, "x"))
 	Equal(t, "QoS", far.Take("x").QoS, 1)
 }
+
+func TestReplay(t *testing.T) {
+	t.Parallel()
+	p := startWeir(t, "[[queue]]\nname = \"jobs\"\nretention = \"1h\"")
+	config := "--config=" + filepath.Join(p.Dir, "config")
+	expect(t, true, "^$", "", "pub", config, "jobs", "weld")
+	expect(t, true, "^jobs weld\n$", "", "sub", config, "-n1", "$share/jobs/jobs")
+	expect(t, true, "^1 messages are back", "", "replay", config, "jobs", "--since", "5m")
+	expect(t, true, "^jobs weld\n$", "", "sub", config, "-n1", "$share/jobs/jobs")
+	expect(t, false, `no queue "other" with a retention time`, "", "replay", config, "other", "--since", "5m")
+}

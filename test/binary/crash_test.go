@@ -161,3 +161,40 @@ func TestSigtermFlushesWhatNobodyWaitedFor(t *testing.T) {
 	Connect(t, p.Address, 4, "pub")
 	Equal(t, "waiting", Must(p.Status())(t).Bridges[0].Waiting, 1)
 }
+
+// A worker moves each job to two queues in a transaction, while the broker is
+// killed again and again.
+func TestTransactionsAreWholeThroughKills(t *testing.T) {
+	t.Parallel()
+	const jobs = 600
+	address := rig.FreeAddress()
+	p := startWeir(t, "[[listener]]\nurl = \"stomp://%s\"", address)
+	c := ConnectStomp(t, address)
+	for i := range jobs {
+		c.Frame("SEND", fmt.Sprint(i), "destination:/queue/in")
+	}
+	c.Leave()
+	for left := func() int { return int(Queue(Must(p.Status())(t), "queue/in").Depth) }; left() > 0; {
+		c = ConnectStomp(t, address).Subscribe("/queue/in", "ack:client-individual")
+		for i := range min(left(), 50) {
+			job := c.Message()
+			c.Frame("BEGIN", "", "transaction:t")
+			c.Frame("SEND", string(job.Body), "destination:/queue/a", "transaction:t")
+			c.Frame("ACK", "", "id:"+job.Get("ack"), "transaction:t")
+			c.Frame("SEND", string(job.Body), "destination:/queue/b", "transaction:t")
+			if i%20 == 0 {
+				c.Do("COMMIT", "", "transaction:t")
+			} else { // the kill may come before or after these
+				c.Frame("COMMIT", "", "transaction:t")
+			}
+		}
+		crash(t, p)
+	}
+	for _, name := range []string{"a", "b"} {
+		Equal(t, "depth", Queue(Must(p.Status())(t), "queue/"+name).Depth, jobs)
+		c = ConnectStomp(t, address).Subscribe("/queue/" + name)
+		for i := range jobs {
+			c.Take(fmt.Sprint(i))
+		}
+	}
+}

@@ -1,6 +1,6 @@
 //go:build interop
 
-// Package interop_test runs Weir with real programs, which test/install-peers installs.
+// Package interop_test runs Weir with real programs, which test/peers/install installs.
 package interop_test
 
 import (
