@@ -1,0 +1,112 @@
+package storage
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/klauspost/compress/s2"
+
+	"weir/broker"
+	"weir/internal/binread"
+)
+
+// encoder turns commits into chunks, and reuses its buffers.
+type encoder struct {
+	chunk, plain, field []byte
+	offsets, shares     []int64 // the size of the messages before each: whole, and divided
+	head                head
+}
+
+// encode returns the chunk, still to be stamped, and its head. Both are valid
+// until the next call. A queue's name is written if named says so.
+func (e *encoder) encode(c *broker.Commit, wall int64, named func(*broker.Change) bool) ([]byte, *head) {
+	h := &e.head
+	*h = head{moment: moment{c.Time, wall}, blocks: h.blocks[:0], changes: h.changes[:0]}
+	e.chunk = append(append(e.chunk[:0], chunkMagic...), make([]byte, frameSize-len(chunkMagic))...)
+	for _, r := range c.Records {
+		e.plain = binread.AppendField(e.plain, r.Key)
+		if e.plain = binread.AppendUints(e.plain, flag(r.Value != nil, 1)); r.Value != nil {
+			e.plain = binread.AppendField(e.plain, r.Value)
+		}
+	}
+	h.records = e.flush(len(c.Records))
+	e.offsets = append(e.offsets[:0], 0)
+	first := 0
+	for i, m := range c.Messages {
+		h.messageBytes += m.Size()
+		e.offsets = append(e.offsets, h.messageBytes)
+		if e.plain = m.Append(e.plain); len(e.plain) >= blockSize || i == len(c.Messages)-1 {
+			h.blocks, first = append(h.blocks, e.flush(i+1-first)), i+1
+		}
+	}
+	e.divide(c)
+	for i := range c.Queues {
+		ch := change{Change: c.Queues[i]}
+		if !named(&c.Queues[i]) {
+			ch.Name = ""
+		}
+		for _, run := range ch.Added {
+			ch.addedBytes += e.offsets[run.Index+run.Count] - e.offsets[run.Index]
+			ch.share += e.shares[run.Index+run.Count] - e.shares[run.Index]
+		}
+		h.changes = append(h.changes, ch)
+	}
+	e.appendHead(h)
+	located := e.flush(1)
+	binary.LittleEndian.PutUint32(e.chunk[12:], uint32(len(e.chunk)))
+	binary.LittleEndian.PutUint32(e.chunk[16:], located.size)
+	binary.LittleEndian.PutUint32(e.chunk[20:], located.sum)
+	chunk := e.chunk
+	if cap(e.chunk) > keptBuffer {
+		e.chunk, e.plain = nil, nil
+	}
+	return chunk, h
+}
+
+// divide fills shares, from offsets.
+func (e *encoder) divide(c *broker.Commit) {
+	e.shares = append(e.shares[:0], make([]int64, len(e.offsets))...)
+	for i := range c.Queues { // first, how the number of takers changes at each message
+		for _, run := range c.Queues[i].Added {
+			e.shares[run.Index]++
+			e.shares[run.Index+run.Count]--
+		}
+	}
+	var takers, sum int64
+	for i := range c.Messages {
+		takers, e.shares[i] = takers+e.shares[i], sum
+		if size := (e.offsets[i+1] - e.offsets[i]) * shareScale; takers > 1 {
+			sum += size / takers
+		} else {
+			sum += size
+		}
+	}
+	e.shares[len(c.Messages)] = sum
+}
+
+// flush compresses plain onto the chunk, as a section of so many items. Its
+// offset is left for a reader to work out.
+func (e *encoder) flush(items int) section {
+	start := len(e.chunk)
+	if items > 0 {
+		e.chunk = slices.Grow(e.chunk, s2.MaxEncodedLen(len(e.plain)))
+		e.chunk = e.chunk[:start+len(s2.Encode(e.chunk[start:cap(e.chunk)], e.plain))]
+	}
+	e.plain = e.plain[:0]
+	return section{size: uint32(len(e.chunk) - start), sum: checksum(0, e.chunk[start:]), items: uint32(items)}
+}
+
+func (e *encoder) appendHead(h *head) {
+	e.plain = binread.AppendUints(e.plain, uint64(h.clock), uint64(h.wall), uint64(h.messageBytes), uint64(len(h.blocks)))
+	appendSection := func(s section) {
+		e.plain = binread.AppendUints(e.plain, uint64(s.size), uint64(s.sum), uint64(s.items))
+	}
+	appendSection(h.records)
+	for _, block := range h.blocks {
+		appendSection(block)
+	}
+	for i := range h.changes {
+		e.field = h.changes[i].append(e.field[:0])
+		e.plain = binread.AppendField(binread.AppendUints(e.plain, h.changes[i].ID), e.field)
+	}
+}
