@@ -9,7 +9,7 @@ linters:
     staticcheck:
       checks: [all, -QF1008, -QF1010, -ST1000, -ST1003]
     errcheck:
-      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln, os.RemoveAll, (*os.File).Close, (io.ReadCloser).Close, (*weir.Gateway).Close]
+      exclude-functions: [fmt.Fprint, fmt.Fprintf, fmt.Fprintln, os.RemoveAll, (*os.File).Close, (io.ReadCloser).Close, (*weir.Gateway).Close, (net.Conn).Close]
     depguard:
       rules:
         core:

@@ -107,7 +107,7 @@ func TestReceiptWaitsForTheDiskOrForEveryDurableConsumer(t *testing.T) {
 		b.do(func(tx *broker.Tx) { tx.Ack(c, d.Seq) })
 		Equal(t, "done by the consumer", r.Done(), true)
 
-		time.Sleep(time.Second)
+		time.Sleep(5 * time.Second)
 		b.do(func(tx *broker.Tx) {
 			tx.Bind(tx.Declare("offline", broker.QueueOptions{Durable: true}), broker.Binding{Match: broker.Match{Filter: "t"}, Grant: broker.Grant{QoS: 1}})
 		})

@@ -103,9 +103,10 @@ func (tx *Tx) nextIn(c *Consumer, l *lane) (_ Entry, settled bool) {
 		return Entry{}, false
 	}
 	for q := c.q; l.ready.Len() > 0; {
-		w, seq, more := &l.head, l.ready.Min(), true
+		w, seq := &l.head, l.ready.Min()
 		var v *view
 		if c.terms.Selector != nil || q.extras != nil && q.groups != nil {
+			var more bool
 			v = c.view(l)
 			if w, seq, more = v.candidate(); !more {
 				tx.dropPage(w)

@@ -2,7 +2,7 @@ package broker
 
 import "weir/broker/props"
 
-// TopicKey, as QueueOptions.LastValueKey, keeps the newest message of each topic.
+// TopicKey is the QueueOptions.LastValueKey that keeps the newest message of each topic.
 const TopicKey = "$topic"
 
 // lastValue is the ready entry that has a key.

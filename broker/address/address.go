@@ -46,7 +46,7 @@ func Parse(text string) (Destination, error) {
 	}
 	if before, queue, qualified := strings.Cut(name, "::"); qualified {
 		if name, d.Queue = before, QueueName(queue); queue == "" {
-			return d, errors.New("no queue's name follows ::")
+			return d, errors.New("the :: is not followed by a queue's name")
 		}
 	}
 	if exchange, key, ok := strings.Cut(name, "/"); ok && d.prefix == "/exchange/" {

@@ -74,7 +74,7 @@ type failure struct {
 	error
 }
 
-const usage = `Weir's HTTP messaging:
+const usage = `not found; these are the calls:
   POST   /api/message/NAME?type=queue|topic   send
   GET    /api/message/NAME?type=queue         receive
   POST   /api/ack/TOKEN, /api/nack/TOKEN      acknowledge, or reject

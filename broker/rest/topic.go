@@ -78,5 +78,5 @@ func (srv *Server) events(w http.ResponseWriter, r request) error {
 			out.WriteByte('\n')
 		}
 	}
-	return nil //nolint:nilerr // the answer has begun, and the client has gone
+	return nil // the answer has begun, and the client has gone
 }

@@ -148,7 +148,8 @@ func (c *conn) appendMessage(g *transport.Gather, s *subscription, d *broker.Del
 	if !stamped {
 		out = appendNumber(out, "timestamp:", b.Wall(m.Time))
 	}
-	g.Out = append(out, '\n')
+	out = append(out, '\n')
+	g.Out = out
 	g.Body(m.Payload)
 	g.Out = append(g.Out, 0)
 	g.End()

@@ -97,7 +97,7 @@ func (c *conn) subscribe(f *frame.Frame) error {
 		err = cmp.Or(err, errors.New("SUBSCRIBE needs an id header"))
 	}
 	if f.Get("browser") == "true" {
-		err = cmp.Or(err, errors.New("Weir has no browsing subscriptions")) //nolint:staticcheck // a proper name
+		err = cmp.Or(err, errors.New("browsing subscriptions are not supported"))
 	}
 	filter, filterErr := front.ParseSelector(f.Get("selector"))
 	durable, durableErr := c.durableName(f)

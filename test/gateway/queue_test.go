@@ -97,18 +97,18 @@ func TestExpiredMessagesGoToTheExpiryAddressFromAnywhereInTheQueue(t *testing.T)
 }
 
 // bulk sends numbered messages of a kilobyte, with headers that follow from the number.
-func bulk(c *Stomp, destination string, count int, headers func(i int) string) {
+func bulk(c *Stomp, headers func(i int) string) {
 	var frames strings.Builder
-	for i := range count {
-		fmt.Fprintf(&frames, "SEND\ndestination:%s\n%s\n\n%-1000d\x00", destination, headers(i), i)
+	for i := range deep {
+		fmt.Fprintf(&frames, "SEND\ndestination:/queue/q\n%s\n\n%-1000d\x00", headers(i), i)
 	}
 	c.Raw(frames.String())
 	c.Leave()
 }
 
-func expectNumbers(t *testing.T, c *Stomp, from, step, to int) {
+func expectNumbers(t *testing.T, c *Stomp, from, step int) {
 	t.Helper()
-	for i := from; i < to; i += step {
+	for i := from; i < deep; i += step {
 		c.Take(fmt.Sprintf("%-1000d", i))
 	}
 }
@@ -117,20 +117,20 @@ const deep = 12000
 
 func TestPrioritiesOnABacklogLargerThanMemory(t *testing.T) {
 	s := startSite(t, "memory = \"1MiB\"")
-	bulk(s.stomp(), "/queue/q", deep, func(i int) string { return fmt.Sprint("priority:", i%10) })
+	bulk(s.stomp(), func(i int) string { return fmt.Sprint("priority:", i%10) })
 	s.Restart()
 	c := s.stomp().Subscribe("/queue/q")
 	for priority := 9; priority >= 0; priority-- {
-		expectNumbers(t, c, priority, 10, deep)
+		expectNumbers(t, c, priority, 10)
 	}
 }
 
 func TestSelectorsOnABacklogLargerThanMemory(t *testing.T) {
 	s := startSite(t, "memory = \"1MiB\"")
-	bulk(s.stomp(), "/queue/q", deep, func(i int) string { return fmt.Sprint("n:", i) })
+	bulk(s.stomp(), func(i int) string { return fmt.Sprint("n:", i) })
 	for _, rest := range []int{1, 0, 2} {
 		c := s.stomp().Subscribe("/queue/q", fmt.Sprint("selector:n % 3 = ", rest))
-		expectNumbers(t, c, rest, 3, deep)
+		expectNumbers(t, c, rest, 3)
 		c.Leave()
 		s.Restart()
 	}
@@ -141,7 +141,7 @@ func TestScheduledMessagesTakeNoMemoryAndOutlastARestart(t *testing.T) {
 	s := startSite(t, "memory = \"1MiB\"")
 	session := Connect(t, s.Address, 5, "device", Persistent).Subscribe("t", 1)
 	due := time.Now().Add(4 * time.Second)
-	bulk(s.stomp(), "/queue/q", deep, func(i int) string { return fmt.Sprint("AMQ_SCHEDULED_TIME:", due.UnixMilli()+int64(1-i%2)) })
+	bulk(s.stomp(), func(i int) string { return fmt.Sprint("AMQ_SCHEDULED_TIME:", due.UnixMilli()+int64(1-i%2)) })
 	s.stomp().Send("/topic/t", "timed", "x-delay:3000").Send("/queue/q", "never", "AMQ_SCHEDULED_DELAY:99999999999999999")
 	session.Leave()
 	s.Restart()
@@ -149,8 +149,8 @@ func TestScheduledMessagesTakeNoMemoryAndOutlastARestart(t *testing.T) {
 		t.Fatalf("%+v, with %d bytes in memory", q, s.Status().MemoryBytes)
 	}
 	c := s.stomp().Subscribe("/queue/q")
-	expectNumbers(t, c, 1, 2, deep)
-	if expectNumbers(t, c, 0, 2, deep); time.Until(due) > 100*time.Millisecond {
+	expectNumbers(t, c, 1, 2)
+	if expectNumbers(t, c, 0, 2); time.Until(due) > 100*time.Millisecond {
 		t.Fatalf("they came %v early", time.Until(due))
 	}
 	Equal(t, "headers", len(Connect(t, s.Address, 5, "device", Persistent).Take("timed").Props), 0)
@@ -160,7 +160,7 @@ func TestGroupsSpreadOverConsumersAndMoveInOrderWhenOneLeaves(t *testing.T) {
 	s := startSite(t, "memory = \"1MiB\"")
 	stuck := s.stomp().Subscribe("/queue/q", "ack:client", "prefetch-count:5")
 	worker := s.stomp().Subscribe("/queue/q")
-	bulk(s.stomp(), "/queue/q", deep, func(i int) string { return fmt.Sprint("JMSXGroupID:", i%4) })
+	bulk(s.stomp(), func(i int) string { return fmt.Sprint("JMSXGroupID:", i%4) })
 	next, theirs := map[string]int{"0": 0, "1": 1, "2": 2, "3": 3}, stuck.Message().Get("JMSXGroupID")
 	for i := range deep {
 		if i == deep/4 {

@@ -116,8 +116,8 @@ func (r *Reader) decode(f *Frame) (int, error) {
 	if start == 0 || err != nil {
 		return 0, err
 	}
-	length, text := 0, f.Get("content-length")
-	if text == "" {
+	var length int
+	if text := f.Get("content-length"); text == "" {
 		if length = bytes.IndexByte(r.buf[start+r.searched:], 0); length >= 0 {
 			length += r.searched
 		} else {
