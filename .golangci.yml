@@ -44,7 +44,7 @@ linters:
         bridge:
           files: ["**/bridge/*.go", "!$test"]
           list-mode: lax
-          allow: [weir/broker$, weir/broker/topic, weir/broker/transport, weir/internal]
+          allow: [weir/broker$, weir/broker/address, weir/broker/props, weir/broker/topic, weir/broker/transport, weir/internal]
           deny:
             - {pkg: weir, desc: a protocol belongs in its driver}
   exclusions:

@@ -69,26 +69,42 @@ type ListenerConfig struct {
 
 // BridgeConfig is a [[bridge]] table.
 type BridgeConfig struct {
-	Name          string           `toml:"name"`
-	Servers       []string         `toml:"servers"`
-	CAFile        string           `toml:"ca_file"`
-	CertFile      string           `toml:"cert_file"`
-	KeyFile       string           `toml:"key_file"`
-	ServerName    string           `toml:"server_name"`
-	Username      string           `toml:"username"`
-	Password      string           `toml:"password"`
-	ClientID      string           `toml:"client_id"`
-	MQTTVersion   string           `toml:"mqtt_version"`
-	KeepAlive     Duration         `toml:"keep_alive"`
-	Timeout       Duration         `toml:"timeout"`
-	SessionExpiry Duration         `toml:"session_expiry"`
-	MaxInFlight   int              `toml:"max_in_flight"`
-	Out           []OutRouteConfig `toml:"out"`
-	In            []RouteConfig    `toml:"in"`
+	Name           string   `toml:"name"`
+	Servers        []string `toml:"servers"`
+	CAFile         string   `toml:"ca_file"`
+	CertFile       string   `toml:"cert_file"`
+	KeyFile        string   `toml:"key_file"`
+	ServerName     string   `toml:"server_name"`
+	Username       string   `toml:"username"`
+	Password       string   `toml:"password"`
+	ClientID       string   `toml:"client_id"`
+	MQTTVersion    string   `toml:"mqtt_version"`
+	KeepAlive      Duration `toml:"keep_alive"`
+	Timeout        Duration `toml:"timeout"`
+	SessionExpiry  Duration `toml:"session_expiry"`
+	MaxInFlight    int      `toml:"max_in_flight"`
+	Connections    int      `toml:"connections"`
+	Failback       *bool    `toml:"failback"`
+	FailbackAfter  Duration `toml:"failback_after"`
+	Profile        string   `toml:"profile"`
+	MaxPayloadSize Size     `toml:"max_payload_size"`
+
+	MaxMessagesPerSecond int      `toml:"max_messages_per_second"`
+	MaxBytesPerSecond    Size     `toml:"max_bytes_per_second"`
+	MonthlyBudget        Size     `toml:"monthly_budget"`
+	BudgetDay            int      `toml:"budget_day"`
+	StatusTopic          string   `toml:"status_topic"`
+	Heartbeat            Duration `toml:"heartbeat"`
+
+	Out []OutRouteConfig `toml:"out"`
+	In  []RouteConfig    `toml:"in"`
 }
 
 // RouteConfig is a [[bridge.in]] table, and the start of a [[bridge.out]] one.
 type RouteConfig struct {
+	Name        string `toml:"name"`
+	Address     string `toml:"address"`
+	Routing     string `toml:"routing"`
 	Filter      string `toml:"filter"`
 	Selector    string `toml:"selector"`
 	StripPrefix string `toml:"strip_prefix"`
@@ -99,8 +115,12 @@ type RouteConfig struct {
 // OutRouteConfig is a [[bridge.out]] table.
 type OutRouteConfig struct {
 	RouteConfig
-	Name string `toml:"name"`
 	Limits
+	MaxAge     Duration `toml:"max_age"`
+	LatestOnly bool     `toml:"latest_only"`
+	Priority   int      `toml:"priority"`
+	Order      string   `toml:"order"`
+	Essential  bool     `toml:"essential"`
 }
 
 // Limits bounds a queue.

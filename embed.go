@@ -127,3 +127,21 @@ func (g *Gateway) Replay(ctx context.Context, queue string, within time.Duration
 	count, receipt, err := g.broker.Replay(address.QueueName(queue), within, &broker.Publisher{Waker: woken})
 	return count, cmp.Or(err, front.Await(ctx, g.broker, receipt, woken))
 }
+
+// Retried counts the messages that went back, and those whose queues have gone or are full.
+type Retried struct {
+	Moved uint64 `json:"moved"`
+	Left  uint64 `json:"left"`
+}
+
+// Retry sends the messages of a dead-letter queue that a selector matches, or
+// all of them, back to the queues and routes that they came from.
+func (g *Gateway) Retry(ctx context.Context, queue, selector string) (Retried, error) {
+	filter, err := front.ParseSelector(selector)
+	if err != nil {
+		return Retried{}, err
+	}
+	woken := make(broker.Signal, 1)
+	moved, left, receipt, err := g.broker.Retry(address.QueueName(queue), filter, &broker.Publisher{Waker: woken})
+	return Retried{moved, left}, cmp.Or(err, front.Await(ctx, g.broker, receipt, woken))
+}

@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"weir/bridge"
-	mqttbridge "weir/bridge/mqtt"
 	"weir/broker"
 	"weir/broker/admin"
 	"weir/broker/front"
@@ -94,6 +93,13 @@ func (g *Gateway) open(p *plan) (err error) {
 	if g.mqtt, err = mqtt.NewServer(g.broker, p.mqtt); err != nil {
 		return fmt.Errorf("restoring sessions: %w", err)
 	}
+	for _, planned := range p.bridges {
+		b, err := planned.open(g.broker, p.mqtt.GatewayID)
+		if err != nil {
+			return fmt.Errorf("restoring the bridge %q: %w", planned.Name, err)
+		}
+		g.bridges = append(g.bridges, b)
+	}
 	return nil
 }
 
@@ -114,11 +120,6 @@ func (g *Gateway) identify() (string, error) {
 }
 
 func (g *Gateway) serve(p *plan) {
-	for _, b := range p.bridges {
-		b.mqtt.Client.GatewayID = p.mqtt.GatewayID
-		b.Upstream = mqttbridge.New(b.mqtt)
-		g.bridges = append(g.bridges, bridge.New(g.broker, b.Config))
-	}
 	tx := g.broker.Begin(nil)
 	tx.DeleteEmptyOrphans()
 	tx.End()

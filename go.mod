@@ -3,6 +3,7 @@ module weir
 go 1.26.0
 
 require (
+	github.com/Azure/go-amqp v1.7.0
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/coder/websocket v1.8.15
 	github.com/dgraph-io/badger/v4 v4.9.6

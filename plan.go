@@ -147,6 +147,9 @@ func (p *plan) addListener(key string, c ListenerConfig) {
 	if !p.check(key+".url", err) {
 		return
 	}
+	if endpoint.Protocol == transport.AMQP || endpoint.Path != "" && !endpoint.WebSocket {
+		p.failf(key+".url", "%s is for a bridge's servers, and cannot be listened on", endpoint)
+	}
 	if endpoint.User != nil {
 		p.failf(key+".url", "a listener's URL takes no login")
 	}

@@ -4,27 +4,55 @@ import (
 	"cmp"
 	"crypto/tls"
 	"fmt"
+	"maps"
 	"math"
 	"net"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"weir/bridge"
+	amqpbridge "weir/bridge/amqp"
 	mqttbridge "weir/bridge/mqtt"
+	stompbridge "weir/bridge/stomp"
 	"weir/broker"
-	"weir/broker/mqtt/client"
 	"weir/broker/mqtt/wire"
 	"weir/broker/topic"
 	"weir/broker/transport"
 )
 
-// maxPrefix keeps a prefixed topic within what MQTT can carry.
-const maxPrefix = 1024
+const (
+	defaultKeepAlive = 30 * second
+	maxConnections   = 64
+)
 
 type bridgePlan struct {
 	bridge.Config
-	mqtt mqttbridge.Options
+	// options holds every driver's, and the MQTT driver's own.
+	options mqttbridge.Options
+}
+
+// open gives the bridge its drivers, and binds its routes.
+func (b bridgePlan) open(core *broker.Broker, gatewayID string) (*bridge.Bridge, error) {
+	b.GatewayID, b.options.GatewayID, b.options.Broker = gatewayID, gatewayID, core
+	overMQTT, err := mqttbridge.New(b.options)
+	if err != nil {
+		return nil, err
+	}
+	drivers := map[string]bridge.Upstream{
+		transport.MQTT:  overMQTT,
+		transport.AMQP:  &amqpbridge.Upstream{Options: b.options.Options},
+		transport.STOMP: &stompbridge.Upstream{Options: b.options.Options},
+	}
+	for i := range b.Servers {
+		b.Servers[i].Upstream = drivers[b.Servers[i].Protocol]
+	}
+	return bridge.New(core, b.Config)
+}
+
+func (b *bridgePlan) speaks(protocols ...string) bool {
+	return slices.ContainsFunc(b.Servers, func(s bridge.Server) bool { return slices.Contains(protocols, s.Protocol) })
 }
 
 func (p *plan) addBridge(key string, c *BridgeConfig, resolver *net.Resolver) {
@@ -36,39 +64,89 @@ func (p *plan) addBridge(key string, c *BridgeConfig, resolver *net.Resolver) {
 	case slices.ContainsFunc(p.bridges, func(other bridgePlan) bool { return other.Name == c.Name }):
 		p.failf(key+".name", "another bridge is called %q: give each its own name", c.Name)
 	}
-	b := bridge.Config{
-		Name: c.Name, Log: p.log, Servers: p.servers(key, c),
-		Timeout: time.Duration(within(p, key+".timeout", c.Timeout, Duration(bridge.DefaultTimeout), second/10, 3600*second)),
+	duration := func(name string, value, byDefault, least, most Duration) time.Duration {
+		return time.Duration(within(p, key+name, value, byDefault, least, most))
+	}
+	b := bridgePlan{Config: bridge.Config{
+		Name: c.Name, Gateway: p.name, Log: p.log, Servers: p.servers(key, c), Traffic: new(atomic.Int64),
+		Connections:   within(p, key+".connections", c.Connections, 1, 1, maxConnections),
+		Timeout:       duration(".timeout", c.Timeout, Duration(bridge.DefaultTimeout), second/10, 3600*second),
+		FailbackAfter: duration(".failback_after", c.FailbackAfter, Duration(bridge.DefaultFailbackAfter), second/10, century),
+		Presence:      bridge.Presence{Topic: p.expand(key+".status_topic", c.StatusTopic), Every: duration(".heartbeat", c.Heartbeat, Duration(bridge.DefaultHeartbeat), second, century)},
+	}}
+	if c.Failback != nil && !*c.Failback {
+		b.FailbackAfter = 0
+	}
+	if b.Presence.Topic != "" {
+		p.check(key+".status_topic", topic.CheckName(b.Presence.Topic))
 	}
 	for i, out := range c.Out {
 		p.addOutRoute(fmt.Sprintf("%s.out[%d]", key, i), out, &b)
 	}
 	for i, in := range c.In {
-		b.In = append(b.In, p.route(fmt.Sprintf("%s.in[%d]", key, i), in))
+		p.addInRoute(fmt.Sprintf("%s.in[%d]", key, i), in, &b)
 	}
 	if len(b.Out)+len(b.In) == 0 {
 		p.warnings = append(p.warnings, &ConfigError{key, `it has no route, so it forwards nothing: add [[bridge.out]] with filter = "#"`})
 	}
-	p.bridges = append(p.bridges, bridgePlan{b, mqttbridge.Options{
-		Client: p.mqttClient(key, c, transport.Dialer{TLS: p.clientTLS(key, c), Resolver: resolver}), In: b.In,
-		Window: within(p, key+".max_in_flight", c.MaxInFlight, mqttbridge.DefaultWindow, 1, mqttbridge.MaxWindow),
-	}})
+	if c.Password != "" && c.Username == "" {
+		p.failf(key+".password", "it needs username beside it")
+	}
+	b.options = mqttbridge.Options{
+		Name: c.Name, StatusTopic: b.Presence.Topic,
+		SessionExpiry: duration(".session_expiry", c.SessionExpiry, Duration(mqttbridge.DefaultSessionExpiry), second, maxExpiry),
+		ExactlyOnce:   slices.ContainsFunc(b.Out, func(r bridge.Route) bool { return r.QoS == 2 }),
+		Options: bridge.Options{
+			Dialer:  transport.Dialer{TLS: p.clientTLS(key, c), Resolver: resolver, Traffic: b.Traffic},
+			Gateway: p.name, ClientID: cmp.Or(c.ClientID, p.name+"."+c.Name), Username: c.Username, Password: c.Password,
+			KeepAlive: duration(".keep_alive", c.KeepAlive, defaultKeepAlive, second, maxKeepAlive), Timeout: b.Timeout,
+			Window:     within(p, key+".max_in_flight", c.MaxInFlight, mqttbridge.MaxWindow, 1, mqttbridge.MaxWindow),
+			MaxMessage: p.mqtt.MaxPacketSize, In: b.In,
+		},
+	}
+	p.addProfile(key, c, &b)
+	p.bridges = append(p.bridges, b)
 }
 
-func (p *plan) servers(key string, c *BridgeConfig) (servers []transport.Endpoint) {
+// addProfile sets the limits of the bridge's servers, and its own pace.
+func (p *plan) addProfile(key string, c *BridgeConfig, b *bridgePlan) {
+	profile, known := mqttbridge.Profiles()[c.Profile]
+	switch {
+	case c.Profile != "" && !known:
+		p.failf(key+".profile", "%q is not one of %q", c.Profile, slices.Sorted(maps.Keys(mqttbridge.Profiles())))
+	case (known || c.MaxPayloadSize != 0) && b.speaks(transport.AMQP, transport.STOMP):
+		p.failf(key+".servers", "profile and max_payload_size are for MQTT servers")
+	case profile.IoTHub && (c.ClientID == "" || b.Connections > 1):
+		p.failf(key+".profile", "it needs client_id, which is the device's identifier, and takes one connection")
+	}
+	version, known := map[string]wire.Version{"": profile.Version, "auto": 0, "5": wire.V5, "5.0": wire.V5, "3.1.1": wire.V311}[c.MQTTVersion]
+	if !known {
+		p.failf(key+".mqtt_version", `%q is not one of "auto", "5" and "3.1.1"`, c.MQTTVersion)
+	}
+	profile.MaxPayload = int(within(p, key+".max_payload_size", c.MaxPayloadSize, Size(profile.MaxPayload), 1, maxMessage))
+	b.options.Version, b.options.Profile = version, profile
+	b.Pace = bridge.Pace{
+		MessagesPerSecond: within(p, key+".max_messages_per_second", c.MaxMessagesPerSecond, profile.Pace.MessagesPerSecond, 1, math.MaxInt32),
+		BytesPerSecond:    int64(within(p, key+".max_bytes_per_second", c.MaxBytesPerSecond, Size(profile.Pace.BytesPerSecond), 1, math.MaxInt64)),
+		MonthlyBytes:      int64(within(p, key+".monthly_budget", c.MonthlyBudget, 0, 1<<10, math.MaxInt64)),
+		BudgetDay:         within(p, key+".budget_day", c.BudgetDay, 1, 1, 28),
+	}
+}
+
+func (p *plan) servers(key string, c *BridgeConfig) (servers []bridge.Server) {
 	if len(c.Servers) == 0 {
 		p.failf(key+".servers", `a bridge needs at least one, such as servers = ["mqtts://broker.example:8883"]`)
 	}
 	for i, text := range c.Servers {
 		server, err := transport.ParseEndpoint(text)
-		if err == nil && server.Protocol != transport.MQTT {
-			err = fmt.Errorf("a bridge speaks MQTT, and not %s://", server.Scheme)
+		if err == nil && server.Protocol == transport.HTTP {
+			err = fmt.Errorf("a bridge speaks MQTT, AMQP or STOMP, and not %s://", server.Scheme)
 		}
 		if p.check(fmt.Sprintf("%s.servers[%d]", key, i), err) {
-			servers = append(servers, server)
+			servers = append(servers, bridge.Server{Endpoint: server})
 		}
 	}
-	usesTLS := slices.ContainsFunc(servers, func(e transport.Endpoint) bool { return e.TLS })
+	usesTLS := slices.ContainsFunc(servers, func(s bridge.Server) bool { return s.TLS })
 	if len(servers) > 0 && !usesTLS && c.CAFile+c.CertFile+c.ServerName != "" {
 		p.failf(key+".servers", "the bridge has TLS settings, but no server uses TLS: write %ss://", servers[0].Scheme)
 	}
@@ -86,62 +164,4 @@ func (p *plan) clientTLS(key string, c *BridgeConfig) *tls.Config {
 		p.check(key+".ca_file", err)
 	}
 	return config
-}
-
-func (p *plan) mqttClient(key string, c *BridgeConfig, dialer transport.Dialer) client.Options {
-	version, known := map[string]wire.Version{"": 0, "auto": 0, "5": wire.V5, "5.0": wire.V5, "3.1.1": wire.V311}[c.MQTTVersion]
-	if !known {
-		p.failf(key+".mqtt_version", `%q is not one of "auto", "5" and "3.1.1"`, c.MQTTVersion)
-	}
-	if c.Password != "" && c.Username == "" {
-		p.failf(key+".password", "it needs username beside it")
-	}
-	return client.Options{
-		Dialer: dialer, Version: version, Username: c.Username, Password: c.Password,
-		ClientID: cmp.Or(c.ClientID, p.name+"."+c.Name), MaxPacketSize: p.mqtt.MaxPacketSize,
-		KeepAlive:     time.Duration(within(p, key+".keep_alive", c.KeepAlive, Duration(mqttbridge.DefaultKeepAlive), second, maxKeepAlive)),
-		SessionExpiry: time.Duration(within(p, key+".session_expiry", c.SessionExpiry, Duration(mqttbridge.DefaultSessionExpiry), second, maxExpiry)),
-		WriteTimeout:  cmp.Or(time.Duration(c.Timeout), bridge.DefaultTimeout),
-	}
-}
-
-func (p *plan) route(key string, c RouteConfig) bridge.Route {
-	r := bridge.Route{Match: broker.Match{Filter: cmp.Or(c.Filter, "#"), Selector: p.selector(key, c.Selector)}, StripPrefix: c.StripPrefix, AddPrefix: c.AddPrefix, QoS: 1}
-	if p.check(key+".filter", topic.CheckFilter(r.Filter)) && strings.HasPrefix(r.Filter, "$share/") {
-		p.failf(key+".filter", "a route cannot be a shared subscription")
-	}
-	if !strings.HasPrefix(r.Filter, r.StripPrefix) || strings.ContainsAny(r.StripPrefix, "+#") {
-		p.failf(key+".strip_prefix", "it must be the start of the filter %q, before any wildcard", r.Filter)
-	}
-	if r.AddPrefix != "" && p.check(key+".add_prefix", topic.CheckName(r.AddPrefix)) && len(r.AddPrefix) > maxPrefix {
-		p.failf(key+".add_prefix", "it has more than %d bytes", maxPrefix)
-	}
-	if c.QoS != nil {
-		if r.QoS = byte(*c.QoS); *c.QoS != 0 && *c.QoS != 1 {
-			p.failf(key+".qos", "a route's QoS is 0 or 1")
-		}
-	}
-	return r
-}
-
-func (p *plan) addOutRoute(key string, c OutRouteConfig, b *bridge.Config) {
-	r := p.route(key, c.RouteConfig)
-	r.Name = c.Name
-	r.MaxMessages, r.MaxBytes, r.DropOldest = p.limits(key, c.Limits)
-	if slices.ContainsFunc(b.Out, func(other bridge.Route) bool { return other.QueueName(b.Name) == r.QueueName(b.Name) }) {
-		p.failf(key+".name", "another route has the queue %q: remove one, or give each its own name", r.QueueName(b.Name))
-	}
-	b.Out = append(b.Out, r)
-}
-
-func (p *plan) limits(key string, c Limits) (messages uint64, bytes int64, dropOldest bool) {
-	messages = uint64(within(p, key+".max_messages", c.MaxMessages, 0, 1, math.MaxInt))
-	bytes = int64(within(p, key+".max_size", c.MaxSize, 0, 1, math.MaxInt64))
-	switch dropOldest = c.WhenFull == "drop-oldest"; {
-	case !dropOldest && c.WhenFull != "" && c.WhenFull != "reject":
-		p.failf(key+".when_full", `%q is not one of "reject" and "drop-oldest"`, c.WhenFull)
-	case dropOldest && messages == 0 && bytes == 0:
-		p.failf(key+".when_full", `"drop-oldest" needs a limit to drop at: set max_messages or max_size`)
-	}
-	return messages, bytes, dropOldest
 }

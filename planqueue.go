@@ -60,12 +60,7 @@ func (p *plan) addQueue(key string, c QueueConfig) {
 	default:
 		p.address(key+".address", def.Address, topic.CheckFilter)
 	}
-	switch routing := strings.ToLower(c.Routing); routing {
-	case "", "anycast", "multicast":
-		def.Anycast = routing != "multicast"
-	default:
-		p.failf(key+".routing", `%q is not one of "anycast" and "multicast"`, c.Routing)
-	}
+	def.Anycast = p.isAnycast(key, c.Routing, true)
 	p.selector(key, c.Selector)
 	if c.RingSize != 0 {
 		if c.MaxMessages != 0 || c.WhenFull != "" {

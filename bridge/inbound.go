@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"weir/broker"
+	"weir/broker/props"
 	"weir/broker/topic"
 )
 
@@ -21,11 +22,13 @@ func (u *uplink) receive() error {
 		err := u.link.Receive(&got)
 		u.state.Lock()
 		if u.heard = time.Now(); got.Midway {
-			u.waitedFrom = u.heard
+			for i := range u.channels {
+				u.channels[i].waitedFrom = u.heard
+			}
 		}
 		err = cmp.Or(u.settle(got.Outcomes), err)
 		if got.Problem != nil {
-			u.complain(got.Problem)
+			u.complain(nil, got.Problem)
 		}
 		u.publish(&got)
 		u.state.Unlock()
@@ -38,17 +41,24 @@ func (u *uplink) receive() error {
 	}
 }
 
-// localTopic returns the topic that the first matching in route gives, or "".
-func (b *Bridge) localTopic(m *broker.Message) string {
-	upstream := m.Topic
-	for i := range b.config.In {
-		if route := &b.config.In[i]; upstream != "" && b.broker.Matches(route.Match, m) {
-			if local := route.AddPrefix + route.strip(upstream); len(local) <= topic.MaxLength {
-				return local
-			}
+// localTopic returns the topic that a message's in route gives it, or "" if it
+// is for none, or is one of this gateway's own.
+func (b *Bridge) localTopic(in *Incoming) string {
+	route, m := in.Route, &in.Msg
+	for i := 0; i < len(b.config.In) && route == nil && m.Topic != ""; i++ {
+		if b.broker.Matches(b.config.In[i].Match, m) {
+			route = &b.config.In[i]
 		}
 	}
-	return ""
+	if route == nil || m.Topic == "" || !b.broker.Matches(broker.Match{Filter: m.Topic, Selector: route.Selector}, m) {
+		return ""
+	}
+	local := route.AddPrefix + route.strip(m.Topic)
+	gateway, _ := props.Find(m.Props, props.User, GatewayHeader)
+	if origin, _ := props.Find(m.Props, props.User, TopicHeader); len(local) > topic.MaxLength || gateway == b.config.Gateway && origin == local {
+		return ""
+	}
+	return local
 }
 
 // publish hands incoming messages to the broker. One that it refuses is left
@@ -60,7 +70,7 @@ func (u *uplink) publish(got *Arrivals) {
 	messages, ids := make([]broker.Message, len(got.Messages)), make([]uint64, 0, len(got.Messages))
 	for i, in := range got.Messages {
 		messages[i] = in.Msg
-		messages[i].Topic, messages[i].Expires = u.localTopic(&messages[i]), u.broker.ExpiresIn(in.TTL)
+		messages[i].Topic = u.localTopic(&in)
 	}
 	var received, ignored uint64
 	tx := u.broker.Begin(&u.publisher)

@@ -5,29 +5,43 @@ import (
 	"strings"
 
 	"weir/broker"
+	"weir/broker/address"
 )
 
-// Route says which messages cross a bridge, and under what topic.
+// TopicField stands, in a Route's Address, for the message's topic in dotted spelling.
+const TopicField = "{topic}"
+
+// Route says which messages cross a bridge, and how.
 type Route struct {
-	// Name names an out route's queue. It is the filter by default.
+	// Name names an out route's queue, or an in route's durable subscription. It
+	// is the filter by default.
 	Name string
 	// Match picks messages on the side that they come from.
 	broker.Match
 	// StripPrefix comes off a topic, and then AddPrefix goes on.
 	StripPrefix, AddPrefix string
-	// QoS is how the messages cross: 0 or 1.
+	// QoS is how messages cross an MQTT link.
 	QoS byte
+	// Address is the upstream one, for AMQP and STOMP. Empty is TopicField for an
+	// out route, and the filter for an in route.
+	Address string
+	Anycast bool
 
-	// The limits of an out route's queue, as in broker.QueueOptions.
-	MaxMessages uint64
-	MaxBytes    int64
-	DropOldest  bool
+	// The rest is for out routes. Those with a higher priority go first.
+	Priority int
+	// LiveFirst sends new messages ahead of what was waiting when the link came up.
+	LiveFirst bool
+	// Essential routes flow even when the month's budget is spent.
+	Essential bool
+	// Queue holds the limits of the route's queue, and its dead-letter address.
+	Queue broker.QueueOptions
 }
+
+// Label returns the route's name.
+func (r *Route) Label() string { return cmp.Or(r.Name, r.Filter) }
 
 // QueueName returns the name of an out route's queue.
-func (r *Route) QueueName(bridge string) string {
-	return "bridge/" + bridge + "/" + cmp.Or(r.Name, r.Filter)
-}
+func (r *Route) QueueName(bridge string) string { return "bridge/" + bridge + "/" + r.Label() }
 
 // strip returns a topic without StripPrefix, unless nothing would be left.
 func (r *Route) strip(name string) string {
@@ -37,64 +51,83 @@ func (r *Route) strip(name string) string {
 	return name
 }
 
-// asideSuffix ends the name of the queue that holds what the upstream rejected.
-const asideSuffix = "/set-aside"
+// FixedAddress reports whether every message of an out route goes to one address.
+func (r *Route) FixedAddress() bool {
+	return r.Address != "" && !strings.Contains(r.Address, TopicField)
+}
 
-// lane is a queue that the bridge sends from.
+// Address returns where a message goes, on a server with dotted addresses.
+func (o *Outgoing) Address() string {
+	if o.Route.FixedAddress() {
+		return o.Route.Address
+	}
+	return strings.ReplaceAll(cmp.Or(o.Route.Address, TopicField), TopicField, address.Dotted(o.Route.AddPrefix+o.Topic))
+}
+
+// Source returns the address that an in route takes from, with the server's own
+// wildcard for the rest of an address.
+func (r *Route) Source(rest string) string {
+	if r.Address != "" {
+		return r.Address
+	}
+	return strings.NewReplacer("+", "*", "#", rest).Replace(address.Dotted(r.Filter))
+}
+
+// TopicOf returns the topic of a message that an in route took from an address,
+// in any server's spelling, or "" if it has none that can be published to.
+func (r *Route) TopicOf(sentTo string) string {
+	for _, text := range []string{sentTo, r.Address} {
+		text = strings.Replace(strings.Replace(text, "/queues/", "/queue/", 1), "/exchanges/", "/exchange/", 1)
+		if d, err := address.Parse(text); err == nil && !d.IsFilter() {
+			return d.Address
+		}
+	}
+	if strings.ContainsAny(r.Filter, "+#") {
+		return ""
+	}
+	return r.Filter
+}
+
+// lane is an out route's queue.
 type lane struct {
 	route *Route
 	queue *broker.Queue
-	// until, unless it is 0, is the sequence number at which to stop.
-	until uint64
-	// rejected holds the entries to set aside when they come round again.
-	rejected map[uint64]bool
-	consumer *broker.Consumer // while there is a link
+	// The rest is guarded by Bridge.mu.
+	downgraded uint64
+	problem    string
+	depths     []depthSample
 }
 
-// openRoutes declares and binds the queues of the out routes.
-func (b *Bridge) openRoutes() {
-	grant := broker.Grant{QoS: 1, KeepRetain: true}
-	for i := range b.config.Out {
-		route := &b.config.Out[i]
-		name := route.QueueName(b.config.Name)
-		binding := broker.Binding{Match: route.Match, Grant: grant, NoLocal: true}
-		for _, earlier := range b.config.Out[:i] { // or a message would arrive twice on one topic
-			if earlier.StripPrefix == route.StripPrefix && earlier.AddPrefix == route.AddPrefix {
-				binding.Except = append(binding.Except, earlier.Match)
-			}
+// openRoute declares and binds the queue of the i-th out route.
+func (b *Bridge) openRoute(i int) error {
+	route, grant := &b.config.Out[i], broker.Grant{QoS: 2, KeepRetain: true}
+	name, opts := route.QueueName(b.config.Name), route.Queue
+	opts.Durable, opts.KeepQoS0, opts.Owner = true, true, b.owner()
+	binding := broker.Binding{Match: route.Match, Grant: grant, NoLocal: true}
+	for _, earlier := range b.config.Out[:i] { // or a message would arrive twice in one place
+		if earlier.StripPrefix == route.StripPrefix && earlier.AddPrefix == route.AddPrefix && earlier.Address == route.Address && earlier.Anycast == route.Anycast {
+			binding.Except = append(binding.Except, earlier.Match)
 		}
-
-		tx := b.broker.Begin(nil)
-		isNew := tx.Queue(name) == nil
-		q := tx.Declare(name, b.options(route))
-		// What was set aside gets one more try at each start, as its cause may be mended.
-		if aside := tx.Queue(name + asideSuffix); aside != nil && tx.Depth(aside) > 0 {
-			b.lanes = append(b.lanes, &lane{route: route, queue: b.aside(tx, route), until: tx.Next(aside)})
-		}
-		b.lanes = append(b.lanes, &lane{route: route, queue: q})
-		tx.End()
-
-		var retained *broker.Feed
-		if isNew {
-			retained = b.broker.OpenFeed(q, route.Filter)
-		}
-		tx = b.broker.Begin(nil)
-		if tx.Bind(q, binding); retained != nil {
-			tx.SendRetained(retained, grant)
-		}
-		tx.End()
 	}
-}
-
-func (b *Bridge) aside(tx *broker.Tx, route *Route) *broker.Queue {
-	return tx.Declare(route.QueueName(b.config.Name)+asideSuffix, b.options(route))
-}
-
-func (b *Bridge) options(route *Route) broker.QueueOptions {
-	return broker.QueueOptions{
-		Durable: true, KeepQoS0: true, Owner: b.owner(),
-		MaxMessages: route.MaxMessages, MaxBytes: route.MaxBytes, DropOldest: route.DropOldest,
+	tx := b.broker.Begin(nil)
+	isNew := tx.Queue(name) == nil
+	q := tx.Declare(name, opts)
+	tx.End()
+	b.lanes = append(b.lanes, &lane{route: route, queue: q})
+	if err := b.broker.IndexLastValues(q); err != nil {
+		return err
 	}
+
+	var retained *broker.Feed
+	if isNew {
+		retained = b.broker.OpenFeed(q, route.Filter)
+	}
+	tx = b.broker.Begin(nil)
+	defer tx.End()
+	if tx.Bind(q, binding); retained != nil {
+		tx.SendRetained(retained, grant)
+	}
+	return nil
 }
 
 // owner marks what the bridge brings in, so that it does not send that back.

@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"slices"
 	"sync"
 	"time"
 
@@ -15,21 +14,18 @@ import (
 )
 
 const (
-	// maxFlightBytes bounds what is unacknowledged, whatever the window.
-	maxFlightBytes = 16 << 20
-	batchMessages  = 1024
-	batchBytes     = 128 << 10
 	// slowestLink, in bytes a second, is what a link is allowed for the part of
 	// a large message that is still in the kernel when its write returns.
 	slowestLink = 8000
 	// lastAcks is how long Close waits for acknowledgements, to spare duplicates.
 	lastAcks = time.Second
-	// stallCheck is how often a refused in route looks for room.
+	// stallCheck is how often a refused in route, or a spent budget, is looked at.
 	stallCheck = time.Second
 )
 
 var (
-	errStalled = errors.New("the server is not taking messages")
+	// ErrStalled ends a link whose server takes no messages, through no fault of any one.
+	ErrStalled = errors.New("the server is not taking messages")
 	errResume  = errors.New("there is room again: reconnecting so that the server sends what was refused")
 )
 
@@ -38,59 +34,55 @@ type uplink struct {
 	*Bridge
 	link  Link
 	terms Terms
+	trial *trial
 	wake  broker.Signal
-	turn  int // the lane that goes first
 
-	publisher broker.Publisher
-	pulled    []broker.Delivery
-	batch     []Outgoing
+	publisher, settler broker.Publisher
 
-	// state guards the rest. It comes before the broker's lock.
-	state       sync.Mutex
-	flights     ring.Ring[flight]
-	oldest      uint64 // the ID of the first flight
-	flightBytes int64
-	waitedFrom  time.Time // since when the first flight has been the one awaited
-	heard       time.Time
-	confirms    ring.Ring[confirmation]
-	refused     bool // the broker has refused an incoming message
-	warned      time.Time
+	// The sender's.
+	pulled        []broker.Delivery
+	batch         []Outgoing
+	wrote, pinged time.Time
 
-	wrote, pinged time.Time // the sender's
+	// state guards the rest.
+	state    sync.Mutex
+	sources  []*source // by rank, and then in turn
+	channels []channel
+	retry    time.Time // when a pull that was held back is worth trying again
+	heard    time.Time
+	confirms ring.Ring[confirmation]
+	refused  bool // the broker has refused an incoming message
+	warned   time.Time
 }
 
-// flight is a message that has been sent. Its lane is nil once it is settled.
-type flight struct {
-	lane *lane
-	seq  uint64
-	size int64
-}
-
-func newUplink(b *Bridge, link Link) *uplink {
+func newUplink(b *Bridge, link Link, index int) *uplink {
 	now := time.Now()
 	u := &uplink{
-		Bridge: b, link: link, terms: link.Terms(), wake: make(broker.Signal, 1), heard: now, wrote: now,
+		Bridge: b, link: link, terms: link.Terms(), trial: &b.trials[index], wake: make(broker.Signal, 1), heard: now, wrote: now,
 		pulled: make([]broker.Delivery, 0, batchMessages),
 	}
 	u.publisher = broker.Publisher{Owner: b.owner(), Waker: u.wake, InOrder: true}
+	u.settler.Waker = u.wake
+	u.trial.begin(now)
+	u.attach(index)
 	return u
 }
 
 // run returns why the link ended.
 func (u *uplink) run(parent context.Context) error {
-	tx := u.broker.Begin(nil)
-	for _, l := range u.lanes {
-		l.consumer = tx.Consume(l.queue, u.wake, broker.Terms{})
-	}
-	tx.End()
-
 	// The link outlives its parent for long enough to finish tidily.
 	ctx, fail := context.WithCancelCause(context.WithoutCancel(parent))
-	defer context.AfterFunc(parent, func() { time.AfterFunc(lastAcks, func() { fail(parent.Err()) }) })()
+	defer context.AfterFunc(parent, func() {
+		wait := lastAcks
+		if errors.As(context.Cause(parent), new(failback)) {
+			wait = u.config.Timeout
+		}
+		time.AfterFunc(wait, func() { fail(parent.Err()) })
+	})()
 	context.AfterFunc(ctx, u.link.Close)
 	var receiver sync.WaitGroup
 	receiver.Go(func() { fail(u.receive()) })
-	if err := u.send(ctx, parent); errors.Is(err, errStalled) || errors.Is(err, errResume) || parent.Err() != nil {
+	if err := u.send(ctx, parent); errors.Is(err, ErrStalled) || errors.Is(err, errResume) || parent.Err() != nil {
 		fail(err)
 	} else {
 		// A write fails once the server has closed, and its last words say why.
@@ -98,15 +90,19 @@ func (u *uplink) run(parent context.Context) error {
 	}
 	receiver.Wait()
 
-	tx = u.broker.Begin(nil)
-	for _, l := range u.lanes {
-		tx.Detach(l.consumer)
+	err := context.Cause(ctx)
+	if errors.Is(err, io.EOF) {
+		err = errors.New("the server closed the connection")
 	}
-	tx.End()
-	if errors.Is(context.Cause(ctx), io.EOF) {
-		return errors.New("the server closed the connection")
+	if parent.Err() == nil && !errors.Is(err, ErrStalled) && !errors.Is(err, errResume) {
+		err = u.trial.hungUp(u.channels, err)
 	}
-	return context.Cause(ctx)
+	tx := u.broker.Begin(nil)
+	defer tx.End()
+	for _, s := range u.sources {
+		tx.Detach(s.consumer)
+	}
+	return err
 }
 
 // send writes whatever there is to write, and watches the link's health.
@@ -144,171 +140,101 @@ func (u *uplink) send(ctx, parent context.Context) error {
 	return context.Cause(ctx)
 }
 
+func (u *uplink) starved(channel int) bool { return u.terms.Starved != nil && u.terms.Starved(channel) }
+
 func (u *uplink) settled() bool {
 	u.state.Lock()
 	defer u.state.Unlock()
-	return u.flights.Len() == 0 && u.confirms.Len() == 0
-}
-
-// sendBatch sends what the window allows, and reports whether there may be more.
-func (u *uplink) sendBatch() (busy bool, err error) {
-	u.state.Lock()
-	tx := u.broker.Begin(nil)
-	u.turn++
-	for i := 0; i < len(u.lanes) && !busy; i++ {
-		busy = u.pull(tx, (u.turn+i)%len(u.lanes))
-	}
-	tx.End()
-	u.state.Unlock()
-	if len(u.batch) == 0 {
-		return busy, nil
-	}
-	first := u.batch[0].ID
-	unsent, err := u.link.Send(u.batch)
-	clear(u.batch)
-	u.batch, u.wrote = u.batch[:0], time.Now()
-	if err != nil {
-		return false, fmt.Errorf("sending: %w", err)
-	}
-	u.state.Lock()
-	defer u.state.Unlock()
-	if u.oldest >= first { // it has only now been written
-		u.waitedFrom = u.wrote
-	}
-	return true, u.settle(unsent)
-}
-
-// pull takes a batch from a lane, and reports whether it found anything.
-func (u *uplink) pull(tx *broker.Tx, index int) bool {
-	l := u.lanes[index]
-	if index > 0 && u.lanes[index-1].until != 0 { // what was set aside is older
-		if next, ok := tx.Front(u.lanes[index-1].queue); ok && next < u.lanes[index-1].until {
+	for i := range u.channels {
+		if u.channels[i].flights.Len() > 0 && !u.starved(i) {
 			return false
 		}
 	}
-	credit := broker.Credit{Entries: u.terms.Window - u.flights.Len(), Bytes: min(batchBytes, maxFlightBytes-u.flightBytes)}
-	if credit.Entries <= 0 || credit.Bytes <= 0 {
-		return false
-	}
-	if l.until != 0 {
-		credit.Since, credit.Span = 1, l.until-1
-	}
-	pulled := tx.Pull(l.consumer, credit, u.pulled)
-	defer clear(pulled)
-	for _, d := range pulled {
-		if l.rejected[d.Seq] {
-			delete(l.rejected, d.Seq)
-			tx.Move(l.consumer, d.Entry, u.aside(tx, l.route), d.Grant)
-			continue
-		}
-		u.batch = append(u.batch, Outgoing{
-			ID: u.oldest + uint64(u.flights.Len()), Msg: d.Msg, TTL: d.Msg.TTL(tx.Now()),
-			Prefix: l.route.AddPrefix, Topic: l.route.strip(d.Msg.Topic), QoS: l.route.QoS,
-		})
-		u.flights.Push(flight{l, d.Seq, d.Msg.Size()})
-		u.flightBytes += d.Msg.Size()
-	}
-	return len(pulled) > 0
+	return u.confirms.Len() == 0
 }
 
-// settle acts on outcomes. Call it with u.state.
-func (u *uplink) settle(outcomes []Outcome) (err error) {
-	if len(outcomes) == 0 {
-		return nil
-	}
-	var sent, aside uint64
-	var rejection error
-	tx := u.broker.Begin(nil)
-	for _, o := range outcomes {
-		if o.ID < u.oldest || o.ID-u.oldest >= uint64(u.flights.Len()) || u.flights.At(int(o.ID-u.oldest)).lane == nil {
-			continue
+// complain reports a problem that does not end the link, against a route if
+// lane is not nil. Call it with u.state, and without the broker's lock.
+func (u *uplink) complain(l *lane, problem error) {
+	u.note(func(s *Status) {
+		if s.Error = problem.Error(); l != nil {
+			l.problem = s.Error
 		}
-		f := u.flights.At(int(o.ID - u.oldest))
-		switch o.Verdict {
-		case Accepted:
-			tx.Ack(f.lane.consumer, f.seq)
-			sent++
-		case Looped:
-			tx.Drop(f.lane.consumer, f.seq, broker.Looped)
-		case Rejected: // the message may have left memory, so it is moved when it is next pulled
-			if f.lane.rejected == nil {
-				f.lane.rejected = map[uint64]bool{}
-			}
-			f.lane.rejected[f.seq], rejection = true, o.Reason
-			tx.Release(f.lane.consumer, f.seq)
-			aside++
-		case Deferred: // a new link sends it again, and all that followed it
-			err = fmt.Errorf("%w: %w", errStalled, o.Reason)
-		}
-		if err != nil {
-			break
-		}
-		f.lane = nil
-		u.flightBytes -= f.size
-	}
-	tx.End()
-	if u.flights.Len() > 0 && u.flights.At(0).lane == nil {
-		for u.waitedFrom = time.Now(); u.flights.Len() > 0 && u.flights.At(0).lane == nil; u.oldest++ {
-			u.flights.Pop()
-		}
-		u.wake.Wake()
-	}
-	u.note(func(s *Status) { s.Sent, s.SetAside = s.Sent+sent, s.SetAside+aside })
-	if rejection != nil {
-		u.complain(fmt.Errorf("a message is set aside, to be tried again at the next start: %w", rejection))
-	}
-	return err
-}
-
-// complain reports a problem that does not end the link. Call it with u.state.
-func (u *uplink) complain(problem error) {
-	u.note(func(s *Status) { s.Error = problem.Error() })
+	})
 	if time.Since(u.warned) > time.Minute {
 		u.warned = time.Now()
 		u.log.Warn("the upstream refused something", "error", problem)
 	}
 }
 
+// deadlines gathers the earliest of some times.
+type deadlines struct{ time.Time }
+
+func (d *deadlines) add(t time.Time) {
+	if !t.IsZero() && t.Before(d.Time) {
+		d.Time = t
+	}
+}
+
 // watch ends a link that has gone quiet, pings one that is idle, and returns
 // when to look again.
-func (u *uplink) watch(now time.Time) (next time.Time, err error) {
-	timeout, keepAlive := u.config.Timeout, u.terms.KeepAlive
+func (u *uplink) watch(now time.Time) (time.Time, error) {
+	next, timeout, keepAlive := deadlines{now.Add(time.Hour)}, u.config.Timeout, u.terms.KeepAlive
 	u.state.Lock()
-	heard, refused, awaited := u.heard, u.refused, u.flights.Len() > 0
-	if awaited {
-		unsent := min(u.flights.At(0).size, 2*transport.MaxUnsent)
-		next = u.waitedFrom.Add(timeout + time.Duration(unsent)*time.Second/slowestLink)
-	}
+	heard, refused := u.heard, u.refused
+	next.add(u.retry)
+	u.retry = time.Time{}
+	awaited, err := u.watchChannels(now, &next)
 	u.state.Unlock()
-
+	if err != nil {
+		return now, err
+	}
+	if refused {
+		if next.add(now.Add(stallCheck)); u.canResume() {
+			return now, errResume
+		}
+	}
+	if keepAlive == 0 {
+		return next.Time, nil
+	}
 	pinging := u.pinged.After(heard)
-	switch {
-	case awaited && !now.Before(next):
-		return next, fmt.Errorf("%w: no acknowledgement for %v", errStalled, timeout)
-	case !awaited && pinging && now.Sub(u.pinged) >= timeout:
-		return next, fmt.Errorf("%w: no answer to a ping for %v", errStalled, timeout)
-	case now.Sub(u.wrote) >= keepAlive || !pinging && now.Sub(heard) >= keepAlive:
+	if !awaited && pinging && now.Sub(u.pinged) >= timeout {
+		return now, fmt.Errorf("%w: no answer to a ping for %v", ErrStalled, timeout)
+	}
+	if now.Sub(u.wrote) >= keepAlive || !pinging && now.Sub(heard) >= keepAlive {
 		if u.wrote = now; !pinging {
 			u.pinged, pinging = now, true
 		}
 		if err := u.link.Ping(); err != nil {
-			return next, fmt.Errorf("sending: %w", err)
+			return now, fmt.Errorf("sending: %w", err)
 		}
 	}
-	times := []time.Time{u.wrote.Add(keepAlive)}
-	switch {
-	case awaited:
-		times = append(times, next)
-	case pinging:
-		times = append(times, u.pinged.Add(timeout))
-	default:
-		times = append(times, heard.Add(keepAlive))
+	if next.add(u.wrote.Add(keepAlive)); !pinging {
+		next.add(heard.Add(keepAlive))
+	} else if !awaited {
+		next.add(u.pinged.Add(timeout))
 	}
-	if refused {
-		if u.canResume() {
-			return next, errResume
+	return next.Time, nil
+}
+
+// watchChannels fails if an acknowledgement is overdue, and reports whether any is awaited.
+func (u *uplink) watchChannels(now time.Time, next *deadlines) (awaited bool, err error) {
+	for i := range u.channels {
+		c := &u.channels[i]
+		if c.flights.Len() == 0 {
+			continue
 		}
-		times = append(times, now.Add(stallCheck))
+		first := c.flights.At(0)
+		allowance := u.config.Timeout + time.Duration(min(first.size, 2*transport.MaxUnsent))*time.Second/slowestLink
+		if now.Sub(c.waitedFrom) >= allowance {
+			if !u.starved(i) {
+				return true, fmt.Errorf("%w: no acknowledgement for %v", ErrStalled, u.config.Timeout)
+			}
+			c.waitedFrom = now
+			u.complain(first.source.lane, fmt.Errorf("the server gives the route %q no credit: its address may be full", first.source.route.Label()))
+		}
+		awaited = true
+		next.add(c.waitedFrom.Add(allowance))
 	}
-	return slices.MinFunc(times, time.Time.Compare), nil
+	return awaited, nil
 }

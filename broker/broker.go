@@ -127,9 +127,7 @@ func New(store Store, opts Options) (*Broker, error) {
 	err := errors.Join(tx.restoreScheduled(queues), tx.restoreFeeds(queues), tx.restoreDuplicateIDs(), tx.restoreNamed())
 	tx.End()
 	for _, q := range queues {
-		if q.opts.LastValueKey != "" && err == nil {
-			err = b.walk(q, nil, func(tx *Tx, _ *lane, e Entry) bool { tx.supersede(q, e); return true })
-		}
+		err = errors.Join(err, b.IndexLastValues(q))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("restoring the queues: %w", err)

@@ -34,6 +34,11 @@ type Terms struct {
 	Selector *selector.Selector
 	// Exclusive makes it the only one to get any, unless an earlier one is.
 	Exclusive bool
+	// Parts, unless it is 0, divides the topics into so many sets, of which it
+	// takes the one numbered Part.
+	Part, Parts int
+	// From leaves the entries below this sequence number to other consumers.
+	From uint64
 }
 
 type hold struct {
@@ -65,6 +70,12 @@ func (tx *Tx) Consume(q *Queue, waker Waker, terms Terms) *Consumer {
 
 // Queue returns the queue that the consumer takes from.
 func (c *Consumer) Queue() *Queue { return c.q }
+
+// Skip raises the From of a consumer that has one.
+func (tx *Tx) Skip(c *Consumer, from uint64) {
+	c.terms.From = from
+	tx.closeViews(c)
+}
 
 // Pause says that the consumer will not pull for now. Its next Pull ends that.
 func (tx *Tx) Pause(c *Consumer) {
@@ -227,7 +238,7 @@ func (tx *Tx) Release(c *Consumer, seq uint64) {
 	l.front = front{}
 	for _, other := range c.q.consumers {
 		for _, v := range other.views {
-			if v.lane == l && seq < v.cursor {
+			if v.lane == l && seq < v.cursor && seq >= other.terms.From {
 				v.recheck.Add(seq, seq+1)
 			}
 		}

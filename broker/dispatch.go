@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"hash/crc32"
 	"hash/maphash"
 	"slices"
 
@@ -105,7 +106,7 @@ func (tx *Tx) nextIn(c *Consumer, l *lane) (_ Entry, settled bool) {
 	for q := c.q; l.ready.Len() > 0; {
 		w, seq := &l.head, l.ready.Min()
 		var v *view
-		if c.terms.Selector != nil || q.extras != nil && q.groups != nil {
+		if c.terms.Selector != nil || c.terms.Parts > 0 || c.terms.From > 0 || q.extras != nil && q.groups != nil {
 			var more bool
 			v = c.view(l)
 			if w, seq, more = v.candidate(); !more {
@@ -205,7 +206,7 @@ func (c *Consumer) view(l *lane) *view {
 			return v
 		}
 	}
-	c.views = append(c.views, &view{window: window{lane: l}})
+	c.views = append(c.views, &view{window: window{lane: l}, cursor: c.terms.From})
 	return c.views[len(c.views)-1]
 }
 
@@ -241,7 +242,7 @@ const groupBuckets = 1024
 // consumer goes to the one with the fewest, and stays with it.
 func (tx *Tx) suits(c *Consumer, m *Message) bool {
 	q, f := c.q, tx.b.fieldsOf(m)
-	if !c.terms.Selector.Match(f) {
+	if !c.terms.Selector.Match(f) || c.terms.Parts > 0 && int(crc32.ChecksumIEEE([]byte(m.Topic))>>1)%c.terms.Parts != c.terms.Part {
 		return false
 	}
 	if !m.grouped || q.extras == nil || q.groups == nil {

@@ -23,6 +23,18 @@ func (q *Queue) lastValueKey(m *Message) (keyHash, bool) {
 	return hashKey("", key), true
 }
 
+// IndexLastValues reads a queue with a LastValueKey that has been restored, to
+// learn its keys. Call it outside a Tx, before the queue takes messages.
+func (b *Broker) IndexLastValues(q *Queue) error {
+	if q.opts.LastValueKey == "" {
+		return nil
+	}
+	return b.walk(q, nil, func(tx *Tx, _ *lane, e Entry) bool {
+		tx.supersede(q, e)
+		return true
+	})
+}
+
 // supersede drops the ready entry that has the same key as a newer one.
 func (tx *Tx) supersede(q *Queue, e Entry) {
 	key, ok := q.lastValueKey(e.Msg)

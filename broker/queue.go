@@ -206,6 +206,7 @@ func (tx *Tx) restore(lanes []SavedQueue) {
 		}
 		q.opts.Durable = q.opts.Durable || saved.Durable
 		q.laneOf(saved.Next).restore(saved)
+		q.counters.Accepted += saved.Live.Len()
 	}
 	for _, q := range b.queues {
 		if q.main.id == 0 {

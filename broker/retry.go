@@ -1,6 +1,8 @@
 package broker
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"math"
 	"slices"
@@ -8,6 +10,8 @@ import (
 	"time"
 
 	"weir/broker/props"
+	"weir/broker/selector"
+	"weir/broker/topic"
 )
 
 // RetryPolicy says what becomes of a message that a consumer rejects.
@@ -79,15 +83,13 @@ func (tx *Tx) retry(l *lane, e Entry, f Rejection) {
 // with headers that say where it came from and why. A durable queue is made
 // there if none would keep it. It reports false if there is nowhere else to go.
 func (tx *Tx) reroute(from *Queue, original *Message, address, reason string) bool {
-	if address == "" || original.Topic == address {
+	if address == "" || original.Topic == address && from.opts.Priorities {
 		return false
 	}
 	draft := *original
 	draft.Topic, draft.Time, draft.Expires, draft.Attempts, draft.Retain, draft.QoS = address, tx.now, 0, 0, false, max(draft.QoS, 1)
 	draft.Origin = 0
-	draft.Props = props.Without(draft.Props, func(key string) bool {
-		return key == OriginAddressHeader || key == OriginQueueHeader || key == ReasonHeader
-	})
+	draft.Props = props.Without(draft.Props, isOrigin)
 	origin := strings.TrimPrefix(from.name, namedPrefix)
 	for _, header := range [][2]string{{OriginAddressHeader, original.Topic}, {OriginQueueHeader, origin}, {ReasonHeader, reason}} {
 		draft.Props = props.AppendUser(draft.Props, header[0], strings.ToValidUTF8(header[1][:min(len(header[1]), props.MaxLength)], ""))
@@ -107,4 +109,43 @@ func (tx *Tx) reroute(from *Queue, original *Message, address, reason string) bo
 		tx.enqueue(t.queue, m, t.grant)
 	}
 	return true
+}
+
+func isOrigin(key string) bool {
+	return key == OriginAddressHeader || key == OriginQueueHeader || key == ReasonHeader
+}
+
+// Retry sends the messages of a dead-letter or expiry queue that a selector
+// matches back to the queues that they came from. One whose queue has gone, or
+// has no room, stays. It returns how many went, how many stayed, and what to wait for.
+func (b *Broker) Retry(name string, filter *selector.Selector, pub *Publisher) (moved, left uint64, done *Receipt, err error) {
+	tx := b.Begin(nil)
+	q := tx.named(name)
+	tx.End()
+	if q == nil {
+		return 0, 0, nil, fmt.Errorf("there is no queue %q", name)
+	}
+	err = b.walk(q, pub, func(tx *Tx, l *lane, e Entry) bool {
+		if !filter.Match(b.fieldsOf(e.Msg)) {
+			return true
+		}
+		origin, _ := props.Find(e.Msg.Props, props.User, OriginQueueHeader)
+		to := cmp.Or(tx.named(origin), tx.Queue(origin))
+		address, _ := props.Find(e.Msg.Props, props.User, OriginAddressHeader)
+		if to == nil || !to.claimed || to == q || topic.CheckName(address) != nil || errors.Is(tx.fits(to, e.Msg.Size(), false), ErrQueueFull) {
+			left++
+			return true
+		}
+		draft := *e.Msg
+		draft.Topic, draft.Props, draft.Time, draft.Attempts, draft.Origin = address, props.Without(draft.Props, isOrigin), tx.now, 0, 0
+		tx.enqueue(to, tx.copyOf(&draft), e.Grant)
+		tx.take(l, e)
+		b.delivered(q)
+		tx.settle(l, e.Seq, e.Msg.Size())
+		moved++
+		return true
+	})
+	tx = b.Begin(pub)
+	tx.TrySync()
+	return moved, left, tx.End(), err
 }

@@ -63,6 +63,7 @@ func (tx *Tx) restoreScheduled(queues map[uint64]*Queue) error {
 			tx.Delete(key)
 		} else {
 			queues[id].extra().scheduled.add(m.Size())
+			queues[id].counters.Accepted++
 			tx.schedulerDue(queues[id], due)
 		}
 	})

@@ -37,7 +37,8 @@ func (c Cause) String() string {
 	}[c]
 }
 
-// Counters counts messages since the broker started.
+// Counters counts messages since the broker started. Those that a queue held
+// then count as accepted.
 type Counters struct {
 	Accepted, Delivered uint64
 	lost                *[causes]uint64
@@ -138,7 +139,7 @@ func (b *Broker) Status() Status {
 		s.StoreError = b.failure.Error()
 	}
 	for _, q := range b.queues {
-		s.Queues = append(s.Queues, tx.queueStatus(q))
+		s.Queues = append(s.Queues, tx.Status(q))
 	}
 	tx.End()
 	slices.SortFunc(s.Queues, func(a, b QueueStatus) int {
@@ -147,7 +148,8 @@ func (b *Broker) Status() Status {
 	return s
 }
 
-func (tx *Tx) queueStatus(q *Queue) QueueStatus {
+// Status returns a snapshot of a queue.
+func (tx *Tx) Status(q *Queue) QueueStatus {
 	tx.trim(q)
 	oldest := tx.now
 	var held uint64

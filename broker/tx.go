@@ -139,6 +139,13 @@ func (tx *Tx) Move(c *Consumer, e Entry, to *Queue, grant *Grant) {
 	tx.Ack(c, e.Seq)
 }
 
+// Enqueue adds a new message to one queue, past any limit.
+func (tx *Tx) Enqueue(q *Queue, m *Message) {
+	m.Time, m.receipt = tx.now, tx.own()
+	tx.Pin(m.Size(), 1)
+	tx.enqueue(q, m, &Grant{QoS: 2, KeepRetain: true})
+}
+
 // Atomic makes the Tx a transaction: nothing that it sends is delivered, and
 // nothing that it acknowledges counts, until its commit is done.
 func (tx *Tx) Atomic() {

@@ -2,21 +2,28 @@ package mqtt
 
 import (
 	"cmp"
-	"errors"
+	"context"
 	"fmt"
+	"strconv"
 	"sync"
+	"sync/atomic"
+	"time"
 	"unsafe"
 
 	"weir/bridge"
 	"weir/broker"
 	"weir/broker/mqtt/client"
 	"weir/broker/mqtt/wire"
+	"weir/broker/props"
 	"weir/internal/ring"
 )
 
 const (
-	// packetIDs is how many identifiers messages cycle through.
-	packetIDs = subscribeID - 1
+	// Packet identifiers are, in order: plainIDs that QoS 1 messages cycle
+	// through, exactIDs for QoS 2, and the rest for SUBSCRIBE.
+	plainIDs     = 1 << 15
+	exactIDs     = 1<<15 - 1024
+	subscribeIDs = plainIDs + exactIDs
 	// copyLimit is the payload size from which a copy costs more than a write.
 	copyLimit = 32 << 10
 )
@@ -26,13 +33,25 @@ type link struct {
 	upstream *Upstream
 	conn     *client.Conn
 	server   string
+	role     bridge.Role
+	hasWill  bool
+	ctx      context.Context //nolint:containedctx // it ends with the link
+	cancel   context.CancelFunc
 	// peer is the server's gateway identifier, if it is a Weir.
 	peer      string
 	maxQoS    byte
 	maxPacket int
 	retains   bool
+	ledger    atomic.Pointer[ledger]
 
-	out, topic, props []byte // the sender's scratch space
+	// The sender's.
+	out, topic, props []byte
+	aliases           wire.Aliases
+
+	// The receiver's.
+	asked             [][]bridge.Route
+	refused           error
+	released, settled []exchange
 
 	mu     sync.Mutex
 	newest uint64 // the highest Outgoing.ID so far
@@ -41,84 +60,128 @@ type link struct {
 	barriers ring.Ring[[]uint64]
 }
 
-func newLink(u *Upstream, conn *client.Conn, server string) *link {
-	limits := &conn.Ack.Properties
+func newLink(u *Upstream, conn *client.Conn, server string, role bridge.Role, hasWill bool) *link {
+	limits, profile := &conn.Ack.Properties, &u.opts.Profile
 	l := &link{
-		upstream: u, conn: conn, server: server, peer: wire.PeerGateway(conn.Ack), maxQoS: 1,
+		upstream: u, conn: conn, server: server, role: role, hasWill: hasWill, peer: wire.PeerGateway(conn.Ack), maxQoS: 2,
 		maxPacket: int(min(cmp.Or(limits.MaximumPacketSize, wire.MaxPacketSize), wire.MaxPacketSize)),
-		retains:   !limits.RetainAvailableFlag || limits.RetainAvailable == 1,
+		retains:   !profile.NoRetain && (!limits.RetainAvailableFlag || limits.RetainAvailable == 1),
+		aliases:   wire.Aliases{Max: min(int(limits.TopicAliasMaximum), maxAliases)},
+	}
+	l.ctx, l.cancel = context.WithCancel(context.Background())
+	if profile.NoQoS2 {
+		l.maxQoS = 1
 	}
 	if limits.MaximumQosFlag {
-		l.maxQoS = limits.MaximumQos
+		l.maxQoS = min(l.maxQoS, limits.MaximumQos)
 	}
 	return l
 }
 
 func (l *link) Terms() bridge.Terms {
 	opts := &l.upstream.opts
-	return bridge.Terms{
-		Protocol: wire.VersionName(l.conn.Version), Window: l.conn.Window(opts.Window),
-		KeepAlive: l.conn.KeepAlive(opts.Client.KeepAlive),
+	most := min(opts.Window, cmp.Or(opts.Profile.Window, MaxWindow))
+	terms := bridge.Terms{
+		Protocol: wire.VersionName(l.conn.Version), Window: l.conn.Window(most), Announced: l.conn.Window(most) < most,
+		KeepAlive: l.conn.KeepAlive(opts.KeepAlive), Overhead: 12,
 	}
+	if l.peer != "" {
+		terms.Remembers, terms.Overhead = broker.DefaultDuplicateIDs, 80
+	}
+	return terms
 }
 
-func (l *link) Send(batch []bridge.Outgoing) (unsent []bridge.Outcome, err error) {
+func (l *link) Send(batch []bridge.Outgoing) (known []bridge.Outcome, err error) {
 	l.mu.Lock()
 	l.newest = batch[len(batch)-1].ID
 	l.mu.Unlock()
+	exact := min(batch[0].Route.QoS, l.maxQoS) == 2
+	if exact && l.ledger.Load() == nil {
+		err = l.openLedger()
+	}
 	var unacknowledged []uint64
+	var begun []exchange
 	out, v := l.out[:0], l.conn.Version
 	for i := 0; i < len(batch) && err == nil; i++ {
 		o := &batch[i]
-		m, looped := l.packet(o)
-		if size := m.Size(v); looped {
-			unsent = append(unsent, bridge.Outcome{ID: o.ID, Verdict: bridge.Looped})
-			continue
-		} else if size > l.maxPacket { // [MQTT-3.2.2-15]
-			reason := fmt.Errorf("%d bytes on %q are over the server's limit of %d", size, m.Topic, l.maxPacket)
-			unsent = append(unsent, bridge.Outcome{ID: o.ID, Verdict: bridge.Rejected, Reason: reason})
+		m, refusal := l.packet(o)
+		if refusal.Verdict != bridge.Accepted {
+			known = append(known, refusal)
 			continue
 		}
 		if m.QoS == 0 {
 			unacknowledged = append(unacknowledged, o.ID)
+		} else if exact {
+			x, resumed := l.ledger.Load().claim(o.DuplicateID(), o.ID)
+			if m.ID, m.Dup, begun = x.id, resumed, append(begun, x); x.Released {
+				out = wire.Ack{Type: wire.Pubrel, ID: x.id}.Append(out, v)
+				continue
+			}
 		}
-		if v != wire.V5 {
+		if v != wire.V5 || l.role.Index > 0 { // No Local covers only the connection that subscribes
 			l.upstream.expectEcho(&m)
 		}
-		if len(m.Payload) < copyLimit {
+		if l.aliases.Shorten(&m, l.maxPacket); len(m.Payload) < copyLimit || exact {
 			out = m.Append(out, v)
 		} else {
 			err, out = l.conn.Write(m.AppendHeader(out, v), m.Payload), out[:0]
 		}
 	}
-	if l.out = out; err == nil {
+	if l.out = out; cap(out) > 1<<20 {
+		l.out = nil
+	}
+	if err == nil && exact {
+		err = l.ledger.Load().store(l.ctx, l.upstream.opts.Broker, begun)
+	}
+	if err == nil {
 		err = l.conn.Write(out)
 	}
 	if err == nil && unacknowledged != nil {
 		err = l.ping(unacknowledged)
 	}
-	return unsent, err
+	return known, err
 }
 
-// packet returns the PUBLISH for o, valid until the next call, or else that it
-// has been to this server before.
-func (l *link) packet(o *bridge.Outgoing) (m wire.Message, looped bool) {
-	m = wire.Message{
-		Topic: o.Topic, Payload: o.Msg.Payload, Props: o.Msg.Props, Expiry: o.TTL,
-		ID: uint16(o.ID%packetIDs) + 1, QoS: min(o.QoS, l.maxQoS), Retain: o.Msg.Retain && l.retains,
+// packet returns the PUBLISH for o, valid until the next call, or else an
+// outcome that says why it is not to be sent.
+func (l *link) packet(o *bridge.Outgoing) (wire.Message, bridge.Outcome) {
+	opts := &l.upstream.opts
+	m := wire.Message{
+		Topic: o.Topic, Payload: o.Msg.Payload, Props: o.Msg.Props, Expiry: uint32(min((o.TTL+time.Second-1)/time.Second, 1<<32-1)),
+		ID: uint16(o.ID%plainIDs) + 1, QoS: min(o.Route.QoS, l.maxQoS), Retain: o.Retain && l.retains,
 	}
-	if o.Prefix != "" {
-		l.topic = append(append(l.topic[:0], o.Prefix...), o.Topic...)
+	o.Downgraded = m.QoS < o.Route.QoS || m.Retain != o.Retain
+	if o.Route.AddPrefix != "" {
+		l.topic = append(append(l.topic[:0], o.Route.AddPrefix...), o.Topic...)
 		m.Topic = unsafe.String(unsafe.SliceData(l.topic), len(l.topic))
 	}
-	if l.peer != "" {
-		l.props = markVia(append(l.props[:0], m.Props...), l.upstream.opts.Client.GatewayID)
-		m.Props, looped = l.props, wentVia(m.Props, l.peer)
+	if l.peer != "" && wentVia(m.Props, l.peer) {
+		return m, bridge.Outcome{ID: o.ID, Verdict: bridge.Looped}
 	}
-	return m, looped
+	if l.props = l.props[:0]; l.peer != "" {
+		for p := range props.All(m.Props) {
+			if p.Key != broker.DuplicateHeader { // another's may not be unique in the fleet
+				l.props = props.Append(l.props, p)
+			}
+		}
+		l.props = props.AppendUser(markVia(l.props, opts.GatewayID), broker.DuplicateHeader, o.DuplicateID())
+		m.Props = l.props
+	}
+	if o.Replay {
+		m.Props = props.AppendUser(props.AppendUser(m.Props[:len(m.Props):len(m.Props)], bridge.ReplayHeader, "true"), bridge.ReceivedHeader, strconv.FormatInt(o.Received, 10))
+	}
+	opts.Profile.address(&m, opts.ClientID)
+	err := opts.Profile.check(&m)
+	if size := m.Size(l.conn.Version); err == nil && size > l.maxPacket { // [MQTT-3.2.2-15]
+		err = fmt.Errorf("%d bytes are over the server's limit of %d for a packet", size, l.maxPacket)
+	}
+	if err != nil {
+		return m, bridge.Outcome{ID: o.ID, Verdict: bridge.Rejected, Reason: err}
+	}
+	return m, bridge.Outcome{}
 }
 
-func (l *link) Ping() error { return l.ping(nil) }
+func (l *link) Ping() error { return cmp.Or(l.closeUnclaimed(), l.ping(nil)) }
 
 func (l *link) ping(covered []uint64) error {
 	l.mu.Lock()
@@ -135,93 +198,14 @@ func (l *link) Confirm(ids []uint64) error {
 	return l.conn.Write(l.out)
 }
 
-func (l *link) Goodbye() { _ = l.conn.Disconnect() } // it is closing either way
-func (l *link) Close()   { l.conn.Close() }
-
-func (l *link) Receive(into *bridge.Arrivals) error {
-	whole, readErr := l.conn.Read()
-	into.Pinned, into.Midway = int64(cap(whole)), l.conn.Midway()
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	var err error
-	for len(whole) > 0 && err == nil {
-		var f wire.Frame
-		switch f, whole = wire.Next(whole); f.Type() {
-		case wire.Puback:
-			err = l.acknowledged(f, into)
-		case wire.Publish:
-			err = l.delivered(f, into)
-		case wire.Oversized:
-			var m wire.Message
-			err = m.Decode(f, wire.V311) // it has neither properties nor payload
-			into.Messages = append(into.Messages, bridge.Incoming{ID: uint64(m.ID)})
-			into.Problem = fmt.Errorf("an incoming message on %q is over max_packet_size, and is dropped", m.Topic)
-		default:
-			err = l.control(f, into)
-		}
+// Goodbye leaves a will to be published, by saying nothing.
+func (l *link) Goodbye() {
+	if !l.hasWill {
+		_ = l.conn.Disconnect() // it is closing either way
 	}
-	return cmp.Or(err, readErr)
 }
 
-func (l *link) acknowledged(f wire.Frame, into *bridge.Arrivals) error {
-	ack, err := wire.DecodeAck(f, l.conn.Version)
-	if err != nil {
-		return err
-	}
-	behind := (l.newest%packetIDs + 1 + packetIDs - uint64(ack.ID)) % packetIDs
-	o := bridge.Outcome{ID: l.newest - behind}
-	switch ack.Reason { //nolint:exhaustive // the rest are by their class
-	case wire.NotAuthorized, wire.BadTopic, wire.BadPayloadFormat, wire.PacketTooLarge:
-		o.Verdict, o.Reason = bridge.Rejected, &wire.Error{Reason: ack.Reason}
-	default:
-		if ack.Reason.Failed() {
-			o.Verdict, o.Reason = bridge.Deferred, &wire.Error{Reason: ack.Reason}
-		}
-	}
-	into.Outcomes = append(into.Outcomes, o)
-	return nil
-}
-
-func (l *link) delivered(f wire.Frame, into *bridge.Arrivals) error {
-	var m wire.Message
-	if err := m.Decode(f, l.conn.Version); err != nil {
-		return err
-	}
-	if m.QoS == 2 || m.Alias != 0 {
-		return errors.New("the server sent QoS 2 or a topic alias, which were not asked for")
-	}
-	in := bridge.Incoming{ID: uint64(m.ID), TTL: m.Expiry}
-	own := l.conn.Version != wire.V5 && l.upstream.echoes.take(&m) || wentVia(m.Props, l.upstream.opts.Client.GatewayID)
-	if !own {
-		in.Msg = broker.Message{Topic: m.Topic, Payload: m.Payload, Props: m.Props, QoS: m.QoS, Retain: m.Retain}
-		if l.peer != "" {
-			in.Msg.Props = markVia(m.Props, l.peer)
-		}
-	}
-	into.Messages = append(into.Messages, in)
-	return nil
-}
-
-func (l *link) control(f wire.Frame, into *bridge.Arrivals) error {
-	p, err := wire.Decode(f, l.conn.Version)
-	if err != nil {
-		return err
-	}
-	switch f.Type() {
-	case wire.Pingresp:
-		if l.barriers.Len() > 0 {
-			for _, id := range l.barriers.Pop() {
-				into.Outcomes = append(into.Outcomes, bridge.Outcome{ID: id})
-			}
-		}
-	case wire.Suback:
-		into.Problem = l.upstream.granted(l.server, p.ReasonCodes)
-	case wire.Disconnect:
-		if err = client.Farewell(p); wire.Reason(p.ReasonCode) == wire.SessionTakenOver {
-			err = fmt.Errorf("%w; another gateway has the same name or client_id", err)
-		}
-	default:
-		err = fmt.Errorf("the server sent packet type %d", f.Type())
-	}
-	return err
+func (l *link) Close() {
+	l.cancel()
+	l.conn.Close()
 }

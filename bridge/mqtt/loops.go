@@ -13,8 +13,8 @@ import (
 )
 
 // A bridge never sends back what it brought in, and version 5's No Local stops
-// the server sending back what went out. Two cases are left: Weirs that bridge
-// in a ring, and 3.1.1 servers.
+// the server sending back what went out. What is left: Weirs that bridge in a
+// ring, 3.1.1 servers, and parallel connections.
 
 // viaProperty is the user property that lists the Weirs that a message has been
 // through. It is added only on a link between two of them.
@@ -39,7 +39,7 @@ const (
 	maxEchoes  = 1 << 16
 )
 
-// echoes counts the messages that a 3.1.1 server is about to send back.
+// echoes counts the messages that a server is about to send back.
 type echoes struct {
 	mu            sync.Mutex
 	seed          maphash.Seed
@@ -62,6 +62,9 @@ func (u *Upstream) expectEcho(m *wire.Message) {
 func (e *echoes) take(m *wire.Message) bool {
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if len(e.recent)+len(e.older) == 0 {
+		return false
+	}
 	key := e.key(m)
 	for _, counts := range []map[uint64]int{e.older, e.recent} {
 		if counts[key] > 0 {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -15,28 +16,31 @@ import (
 )
 
 const (
-	// DefaultKeepAlive is the default for Options.KeepAlive.
-	DefaultKeepAlive = 30 * time.Second
-	// DefaultWindow is the default for Options.Window.
-	DefaultWindow = 16384
-	// MaxWindow is its limit.
-	MaxWindow = 32768
+	// MaxWindow is the most for Options.Window.
+	MaxWindow = plainIDs / 2
 	// DefaultSessionExpiry is the default for Options.SessionExpiry.
 	DefaultSessionExpiry = 7 * 24 * time.Hour
 
 	receiveMaximum = 4096
-	// subscribeID is the one packet identifier that no message uses.
-	subscribeID = 1<<16 - 1
+	maxAliases     = 1024
+	// filtersAtOnce is the most in one SUBSCRIBE that AWS IoT takes.
+	filtersAtOnce = 8
 )
 
 // Options configures the driver.
 type Options struct {
-	// Client's Version is 0 to try version 5 and fall back. Its SessionExpiry
-	// applies only if there are in routes.
-	Client client.Options
-	// Window caps the unacknowledged messages; the server may cap them further.
-	Window int
-	In     []bridge.Route
+	bridge.Options
+	// Name is the bridge's.
+	Name string
+	// Version is 0 to try version 5 and fall back.
+	Version wire.Version
+	// SessionExpiry applies only if there are in routes, or ExactlyOnce is set.
+	SessionExpiry time.Duration
+	// ExactlyOnce is set if a route sends at QoS 2.
+	ExactlyOnce bool
+	// StatusTopic, unless it is empty, gets a will.
+	StatusTopic string
+	Profile     Profile
 }
 
 // Upstream implements bridge.Upstream.
@@ -49,50 +53,80 @@ type Upstream struct {
 	// never taken as a reason to fall back.
 	spokeV5    map[string]bool
 	subscribed map[string]bool
+	ledgers    map[string]*ledger
+	current    string // the server that messages last went to
 }
 
 // New returns a driver.
-func New(opts Options) *Upstream {
-	opts.Client.ReceiveMaximum, opts.Client.SkipOversized = receiveMaximum, true
-	if len(opts.In) == 0 {
-		opts.Client.SessionExpiry = 0 // everything that is owed is on this side
+func New(opts Options) (*Upstream, error) {
+	u := &Upstream{opts: opts, spokeV5: map[string]bool{}, subscribed: map[string]bool{}, ledgers: map[string]*ledger{}}
+	return u, u.restoreLedgers()
+}
+
+func (u *Upstream) clientOptions(server transport.Endpoint, role bridge.Role) client.Options {
+	o := &u.opts
+	opts := client.Options{
+		Dialer: o.Dialer, Version: o.Version, ClientID: o.ClientID + role.Suffix(), GatewayID: o.GatewayID,
+		KeepAlive: o.KeepAlive, WriteTimeout: o.Timeout, ReceiveMaximum: receiveMaximum, MaxPacketSize: o.MaxMessage, SkipOversized: true,
 	}
-	return &Upstream{opts: opts, spokeV5: map[string]bool{}, subscribed: map[string]bool{}}
+	opts.Username, opts.Password = o.Login(server)
+	// Otherwise everything that is owed is on this side.
+	if !role.Probe && (o.ExactlyOnce || len(o.In) > 0 && role.Index == 0) {
+		opts.SessionExpiry = o.SessionExpiry
+	}
+	if o.StatusTopic != "" && role == (bridge.Role{}) {
+		opts.Will = &wire.Message{Topic: o.StatusTopic, Payload: bridge.Offline(o.Gateway), QoS: 1, Retain: !o.Profile.NoRetain}
+		o.Profile.address(opts.Will, opts.ClientID)
+	}
+	return opts
 }
 
 // Connect implements bridge.Upstream.
-func (u *Upstream) Connect(ctx context.Context, server transport.Endpoint) (bridge.Link, error) {
-	conn, err := u.negotiate(ctx, server)
+func (u *Upstream) Connect(ctx context.Context, server transport.Endpoint, role bridge.Role) (bridge.Link, error) {
+	opts := u.clientOptions(server, role)
+	conn, err := u.negotiate(ctx, server, opts)
 	if err != nil {
 		return nil, err
 	}
-	l := newLink(u, conn, server.String())
-	if l.peer != "" && l.peer == u.opts.Client.GatewayID {
+	l := newLink(u, conn, server.String(), role, opts.Will != nil)
+	switch {
+	case l.peer != "" && l.peer == u.opts.GatewayID:
+		err = errors.New("that server is this gateway itself")
+	case role == bridge.Role{}:
+		err = u.subscribe(l)
+	}
+	if err != nil {
 		conn.Close()
-		return nil, errors.New("that server is this gateway itself")
-	}
-	u.mu.Lock()
-	// In 3.1.1 each SUBSCRIBE would bring the retained values again.
-	kept := conn.Ack.SessionPresent && u.subscribed[l.server]
-	u.subscribed[l.server] = kept
-	u.mu.Unlock()
-	if len(u.opts.In) == 0 || kept {
-		return l, nil
-	}
-	const retainedIfNew = 1
-	filters := make([]wire.Filter, len(u.opts.In))
-	for i, route := range u.opts.In {
-		filters[i] = wire.Filter{Filter: route.Filter, Qos: route.QoS, NoLocal: true, RetainAsPublished: true, RetainHandling: retainedIfNew}
-	}
-	if err := conn.Subscribe(subscribeID, filters...); err != nil {
-		conn.Close()
-		return nil, fmt.Errorf("subscribing: %w", err)
+		return nil, err
 	}
 	return l, nil
 }
 
-func (u *Upstream) negotiate(ctx context.Context, server transport.Endpoint) (*client.Conn, error) {
-	opts, name := u.opts.Client, server.String()
+func (u *Upstream) subscribe(l *link) error {
+	u.mu.Lock()
+	// In 3.1.1 each SUBSCRIBE would bring the retained values again.
+	kept := l.conn.Ack.SessionPresent && u.subscribed[l.server]
+	u.subscribed[l.server] = kept
+	u.mu.Unlock()
+	if kept {
+		return nil
+	}
+	const retainedIfNew = 1
+	for routes := range slices.Chunk(u.opts.In, filtersAtOnce) {
+		filters := make([]wire.Filter, len(routes))
+		for i, route := range routes {
+			filters[i] = wire.Filter{Filter: route.Filter, Qos: route.QoS, NoLocal: true, RetainAsPublished: true, RetainHandling: retainedIfNew}
+		}
+		l.asked = append(l.asked, routes)
+		if err := l.conn.Subscribe(subscribeIDs+uint16(len(l.asked)), filters...); err != nil {
+			return fmt.Errorf("subscribing: %w", err)
+		}
+	}
+	return nil
+}
+
+func (u *Upstream) negotiate(ctx context.Context, server transport.Endpoint, opts client.Options) (*client.Conn, error) {
+	name := server.String()
 	if opts.Version != 0 {
 		return client.Connect(ctx, server, opts)
 	}
@@ -111,15 +145,17 @@ func (u *Upstream) negotiate(ctx context.Context, server transport.Endpoint) (*c
 	return conn, err
 }
 
-// granted takes the SUBACK, and returns what was refused.
-func (u *Upstream) granted(server string, codes []byte) (refused error) {
-	for i, code := range codes[:min(len(codes), len(u.opts.In))] {
-		if reason := wire.Reason(code); reason.Failed() {
-			refused = errors.Join(refused, fmt.Errorf("the subscription to %q was refused: %v", u.opts.In[i].Filter, reason))
+// granted takes a SUBACK, and returns what has been refused.
+func (l *link) granted(ack *wire.Packet) error {
+	if i := int(ack.PacketID) - subscribeIDs - 1; i >= 0 && i < len(l.asked) {
+		for j, code := range ack.ReasonCodes[:min(len(ack.ReasonCodes), len(l.asked[i]))] {
+			if reason := wire.Reason(code); reason.Failed() {
+				l.refused = errors.Join(l.refused, fmt.Errorf("the subscription to %q was refused: %v", l.asked[i][j].Filter, reason))
+			}
 		}
+		l.upstream.mu.Lock()
+		defer l.upstream.mu.Unlock()
+		l.upstream.subscribed[l.server] = l.refused == nil && i == len(l.asked)-1
 	}
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.subscribed[server] = refused == nil
-	return refused
+	return l.refused
 }

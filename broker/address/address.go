@@ -83,6 +83,14 @@ func undot(name string) string {
 	return strings.Join(levels, "/")
 }
 
+// Dotted returns an address as Artemis spells an MQTT topic.
+func Dotted(address string) string {
+	if !strings.ContainsAny(address, `.*>`) {
+		return strings.ReplaceAll(address, "/", ".")
+	}
+	return strings.NewReplacer("/", ".", ".", `\.`, "*", `\*`, ">", `\>`).Replace(address)
+}
+
 // QueueName returns the one spelling of a queue's name: a dotted one gets slashes.
 func QueueName(name string) string {
 	if strings.Contains(name, "/") {
@@ -118,7 +126,7 @@ func (d Destination) Spell(address string) string {
 	case plain || strings.Contains(address, "/"):
 		return prefix + address
 	}
-	return prefix + strings.NewReplacer(".", `\.`, "*", `\*`, ">", `\>`).Replace(address)
+	return prefix + Dotted(address)
 }
 
 // Envelope addresses a message, or says why nothing can be sent there.

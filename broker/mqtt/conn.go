@@ -27,15 +27,14 @@ type conn struct {
 	access front.Access
 
 	// Set by CONNECT.
-	session     *session
-	version     wire.Version
-	fromBridge  bool // a 3.x bridge, whose subscriptions get version 5's options
-	explain     bool // it takes reason strings
-	keepAlive   time.Duration
-	window      int // of unacknowledged deliveries
-	maxPacket   int // that it takes; 0 is no limit
-	maxOutAlias int
-	since       time.Time
+	session    *session
+	version    wire.Version
+	fromBridge bool // a 3.x bridge, whose subscriptions get version 5's options
+	explain    bool // it takes reason strings
+	keepAlive  time.Duration
+	window     int // of unacknowledged deliveries
+	maxPacket  int // that it takes; 0 is no limit
+	since      time.Time
 
 	// The reader's.
 	in        wire.Assembler
@@ -47,7 +46,7 @@ type conn struct {
 
 	// The writer's.
 	pump       front.Pump
-	outAliases map[string]uint16
+	outAliases wire.Aliases
 
 	// Guarded by session.mu.
 	consumer *broker.Consumer

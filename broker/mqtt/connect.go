@@ -27,7 +27,7 @@ func (c *conn) connect(f wire.Frame) error {
 	if err := c.check(hello); err != nil {
 		return err
 	}
-	c.maxOutAlias, c.window = min(int(props.TopicAliasMaximum), topicAliases), opts.MaxInFlight
+	c.outAliases.Max, c.window = min(int(props.TopicAliasMaximum), topicAliases), opts.MaxInFlight
 	if props.ReceiveMaximum > 0 {
 		c.window = min(c.window, int(props.ReceiveMaximum))
 	}

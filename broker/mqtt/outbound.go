@@ -1,7 +1,6 @@
 package mqtt
 
 import (
-	"strings"
 	"sync"
 
 	"weir/broker"
@@ -67,9 +66,7 @@ func (c *conn) Turn() (more, over bool) {
 
 	for i := range t.count {
 		m := c.packet(&t.pulled[i], t.ids[i], t.now)
-		if c.maxOutAlias > 0 {
-			c.alias(&m)
-		}
+		c.outAliases.Shorten(&m, c.maxPacket)
 		g.Out = m.AppendHeader(g.Out, c.version)
 		g.Body(m.Payload)
 		g.End()
@@ -88,23 +85,6 @@ func (c *conn) packet(d *broker.Delivery, id uint16, now int64) wire.Message {
 		Topic: d.Msg.Topic, Payload: d.Msg.Payload, Props: d.Msg.Props, SubscriptionIDs: d.Grant.Tags,
 		Expiry: d.Msg.TTL(now), // [MQTT-3.3.2-6]
 		ID:     id, QoS: qos, Retain: d.Retain(), Dup: d.Again && qos > 0,
-	}
-}
-
-// alias shortens the topic, for as many topics as the client has aliases.
-func (c *conn) alias(m *wire.Message) {
-	const aliasSize = 3 + 2 // the property, and what it may add to two lengths
-	if c.maxPacket > 0 && m.Size(c.version)+aliasSize > c.maxPacket {
-		return
-	}
-	if m.Alias = c.outAliases[m.Topic]; m.Alias != 0 {
-		m.Topic = ""
-	} else if len(c.outAliases) < c.maxOutAlias {
-		if c.outAliases == nil {
-			c.outAliases = map[string]uint16{}
-		}
-		m.Alias = uint16(len(c.outAliases) + 1)
-		c.outAliases[strings.Clone(m.Topic)] = m.Alias
 	}
 }
 

@@ -135,7 +135,7 @@ func (c *conn) parseSend(f *frame.Frame, s *step) error {
 	draft := front.Draft{Message: &s.message, Broker: c.srv.broker}
 	for i := 0; i < len(f.Headers) && err == nil; i++ {
 		switch h := f.Headers[i]; {
-		case isFraming(h.Key) || h.Key == "destination-type":
+		case frame.IsFraming(h.Key) || h.Key == "destination-type":
 		case h.Key == front.ReplyToHeader && strings.HasPrefix(h.Value, "/temp-"):
 			var reply destination
 			if reply, err = address.Parse(h.Value); err == nil {
@@ -150,15 +150,6 @@ func (c *conn) parseSend(f *frame.Frame, s *step) error {
 		s.to, err = to.Envelope(&s.message)
 	}
 	return err
-}
-
-// isFraming reports whether a header is about one frame, and so never travels with a message.
-func isFraming(key string) bool {
-	switch key {
-	case "destination", "content-length", "receipt", "transaction", "message-id", "subscription", "ack", "redelivered", deliveryCountHeader:
-		return true
-	}
-	return false
 }
 
 func parseAck(f *frame.Frame, s *step) error {

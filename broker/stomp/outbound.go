@@ -16,8 +16,6 @@ const (
 	// One turn of the writer sends about this much.
 	turnMessages = 1024
 	turnBytes    = 1 << 20
-
-	deliveryCountHeader = "JMSXDeliveryCount"
 )
 
 var turns = sync.Pool{New: func() any { return new([turnMessages]broker.Delivery) }}
@@ -130,7 +128,7 @@ func (c *conn) appendMessage(g *transport.Gather, s *subscription, d *broker.Del
 	out = append(strconv.AppendBool(append(out, "persistent:"...), m.QoS > 0), '\n')
 	out = append(strconv.AppendBool(append(out, "redelivered:"...), d.Again), '\n')
 	if m.Attempts > 0 {
-		out = appendNumber(out, deliveryCountHeader+":", int64(m.Attempts)+1)
+		out = appendNumber(out, frame.DeliveryCount+":", int64(m.Attempts)+1)
 	}
 	var expires int64
 	if m.Expires != 0 {
@@ -140,7 +138,7 @@ func (c *conn) appendMessage(g *transport.Gather, s *subscription, d *broker.Del
 	stamped := false
 	if len(m.Props) > 0 {
 		front.Headers(m, func(key, value string) {
-			if stamped = stamped || key == "timestamp"; key != "" && !isFraming(key) && key != "priority" && key != "persistent" && key != "expires" {
+			if stamped = stamped || key == "timestamp"; key != "" && !frame.IsFraming(key) && key != "priority" && key != "persistent" && key != "expires" {
 				out = frame.AppendHeader(out, v, key, value)
 			}
 		})

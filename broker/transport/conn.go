@@ -8,6 +8,7 @@ import (
 	"net"
 	"os"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 	"unicode/utf8"
@@ -49,8 +50,9 @@ type Conn struct {
 // TLS records that have already arrived can be gathered into one batch.
 type socket struct {
 	*net.TCPConn
-	raw    syscall.RawConn
-	noWait bool
+	raw     syscall.RawConn
+	noWait  bool
+	traffic *atomic.Int64
 }
 
 func newSocket(conn *net.TCPConn) (*socket, error) {
@@ -60,7 +62,8 @@ func newSocket(conn *net.TCPConn) (*socket, error) {
 
 func (s *socket) Read(p []byte) (n int, err error) {
 	if !s.noWait {
-		return s.TCPConn.Read(p)
+		n, err = s.TCPConn.Read(p)
+		return s.count(n), err
 	}
 	_ = s.raw.Read(func(fd uintptr) bool {
 		n, _ = syscall.Read(int(fd), p)
@@ -71,7 +74,30 @@ func (s *socket) Read(p []byte) (n int, err error) {
 		// the end of the stream, will meet the next read that waits.
 		return 0, os.ErrDeadlineExceeded
 	}
-	return n, nil
+	return s.count(n), nil
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	n, err := s.TCPConn.Write(p)
+	return s.count(n), err
+}
+
+// count meters bytes, with an estimate of the TCP and IP headers around them.
+func (s *socket) count(n int) int {
+	const segment, headers = 1400, 52
+	if s.traffic != nil && n > 0 {
+		s.traffic.Add(int64(n + headers*(1+n/segment)))
+	}
+	return n
+}
+
+// Stream returns a connection that is not a WebSocket as a net.Conn, for a
+// library that does its own reading and writing.
+func (c *Conn) Stream() net.Conn {
+	if c.tls != nil {
+		return c.tls
+	}
+	return c.socket
 }
 
 // Receive waits for bytes and passes them to use. They are valid only during the call.
@@ -107,7 +133,7 @@ func (c *Conn) readSocket(fd uintptr) bool {
 		n, err = syscall.Read(int(fd), buf[:])
 	}
 	if n > 0 {
-		c.borrowed, c.filled = buf, n
+		c.borrowed, c.filled = buf, c.socket.count(n)
 		return true
 	}
 	giveBack(buf)
@@ -181,6 +207,19 @@ func (c *Conn) Send(p []byte) (err error) {
 		_, err = c.tls.Write(p)
 	default:
 		_, err = c.socket.Write(p)
+	}
+	return err
+}
+
+// SendMoving is Send, but fails if the write stops moving for so long. 0 is no limit.
+func (c *Conn) SendMoving(p []byte, timeout time.Duration) (err error) {
+	const piece = 64 << 10
+	for n := len(p); len(p) > 0 && err == nil; p = p[n:] {
+		if timeout > 0 {
+			n = min(len(p), piece)
+			c.SetWriteDeadline(time.Now().Add(timeout))
+		}
+		err = c.Send(p[:n])
 	}
 	return err
 }

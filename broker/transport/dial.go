@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"net/url"
+	"sync/atomic"
 
 	"github.com/coder/websocket"
 )
@@ -18,6 +19,8 @@ type Dialer struct {
 	TLS *tls.Config
 	// Resolver is nil for the system's.
 	Resolver *net.Resolver
+	// Traffic, unless it is nil, counts the bytes of its connections, both ways.
+	Traffic *atomic.Int64
 }
 
 // Dial connects, and completes TLS and the WebSocket upgrade.
@@ -28,6 +31,7 @@ func (d Dialer) Dial(ctx context.Context, e Endpoint) (*Conn, error) {
 	}
 	c := &Conn{}
 	if c.socket, err = newSocket(tcp.(*net.TCPConn)); err == nil {
+		c.socket.traffic = d.Traffic
 		limitUnsent(c.socket.raw)
 		err = d.negotiate(ctx, c, e)
 	}

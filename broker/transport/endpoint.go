@@ -20,6 +20,7 @@ const (
 	MQTT  = "mqtt"
 	STOMP = "stomp"
 	HTTP  = "http"
+	AMQP  = "amqp" // for bridges only
 )
 
 type scheme struct {
@@ -32,6 +33,7 @@ func schemes() map[string]scheme {
 		"mqtt": {MQTT, "1883", false, false}, "mqtts": {MQTT, "8883", true, false},
 		"ws": {MQTT, "80", false, true}, "wss": {MQTT, "443", true, true},
 		"stomp": {STOMP, "61613", false, false}, "stomps": {STOMP, "61614", true, false},
+		"amqp": {AMQP, "5672", false, false}, "amqps": {AMQP, "5671", true, false},
 		"http": {HTTP, "8161", false, false}, "https": {HTTP, "8443", true, false},
 	}
 }
@@ -39,7 +41,7 @@ func schemes() map[string]scheme {
 // Endpoint is where to listen or connect.
 type Endpoint struct {
 	Scheme, Protocol, Host, Port string
-	// Path, with its query, is for WebSocket.
+	// Path, with its query, is for WebSocket. For AMQP and STOMP it is a virtual host.
 	Path           string
 	TLS, WebSocket bool
 	// User is the login that the URL held. String leaves it out.
@@ -75,7 +77,7 @@ func ParseEndpoint(text string) (Endpoint, error) {
 		return Endpoint{}, errors.New("the URL has no host: write 127.0.0.1 for this machine alone, or 0.0.0.0 to listen on every address")
 	}
 	if path := u.RequestURI(); path != "/" {
-		if e.Path = path; !e.WebSocket {
+		if e.Path = path; !e.WebSocket && e.Protocol == MQTT || e.Protocol == HTTP {
 			return Endpoint{}, fmt.Errorf("a %s:// URL takes no path", e.Scheme)
 		}
 	}

@@ -44,7 +44,7 @@ func newRoot() *cobra.Command {
 	})
 	root.PersistentFlags().StringVarP(&t.configFile, "config", "c", "", "the gateway's TOML `file` (default: none, and so the defaults)")
 	root.PersistentFlags().StringVar(&t.dataDir, "data-dir", "", "the data `folder`, in place of the file's storage.dir")
-	root.AddCommand(newServe(&t), newCheck(&t), newStatus(&t), newPub(&t), newSub(&t), newReplay(&t), newVersion())
+	root.AddCommand(newServe(&t), newCheck(&t), newStatus(&t), newPub(&t), newSub(&t), newReplay(&t), newRetry(&t), newVersion())
 	return root
 }
 

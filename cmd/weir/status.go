@@ -113,14 +113,7 @@ func printStatus(w io.Writer, s *weir.Status, all bool) error {
 	for _, damage := range s.Disk.Damage {
 		t.row("DAMAGE", damage)
 	}
-	section(t, s.Bridges, true, "BRIDGE,STATE,SERVER,WAITING,SENT,RECEIVED,PROBLEM", func(b bridge.Status) []string {
-		server := "-"
-		if b.Server != "" {
-			server = fmt.Sprintf("%s (%s)", b.Server, b.Protocol)
-		}
-		state := b.State + " for " + age(time.Since(b.Since).Seconds())
-		return []string{b.Name, state, server, count(b.Waiting), count(b.Sent), count(b.Received), cmp.Or(b.Error, "none")}
-	})
+	printBridges(t, s.Bridges)
 	section(t, s.Queues, all, "QUEUE,DEPTH,SIZE,OLDEST,CONSUMERS,DROPPED,REFUSED,MOVED", func(q broker.QueueStatus) []string {
 		name, oldest := q.Name, "-"
 		if q.Orphaned {
@@ -135,6 +128,47 @@ func printStatus(w io.Writer, s *weir.Status, all bool) error {
 		return []string{c.ID, c.Remote, c.Protocol, age(time.Since(c.Since).Seconds())}
 	})
 	return t.Flush()
+}
+
+func printBridges(t table, bridges []bridge.Status) {
+	var routes []bridge.RouteStatus
+	var notes []string
+	section(t, bridges, true, "BRIDGE,STATE,SERVER,WAITING,SENT,RECEIVED,TRAFFIC", func(b bridge.Status) []string {
+		server, traffic := "-", weir.Size(b.TrafficBytes).String()
+		if b.Server != "" {
+			server = fmt.Sprintf("%s (%s)", b.Server, b.Protocol)
+		}
+		if b.BudgetBytes > 0 {
+			traffic = fmt.Sprintf("%v of the month's %v", weir.Size(b.MonthBytes), weir.Size(b.BudgetBytes))
+		}
+		for note, holds := range map[string]bool{
+			b.Error: b.Error != "",
+			"the month's budget is spent, so only essential routes flow":                                                             b.BudgetBytes > 0 && b.MonthBytes >= b.BudgetBytes,
+			fmt.Sprintf("the server's window of %d is the limit: raise its Receive Maximum, or this bridge's connections", b.Window): b.WindowLimited,
+		} {
+			if holds {
+				notes = append(notes, b.Name+": "+note)
+			}
+		}
+		for _, route := range b.Routes {
+			route.Name = b.Name + "/" + route.Name
+			routes = append(routes, route)
+		}
+		return []string{b.Name, b.State + " for " + age(time.Since(b.Since).Seconds()), server, count(b.Waiting), count(b.Sent), count(b.Received), traffic}
+	})
+	for _, note := range slices.Sorted(slices.Values(notes)) {
+		t.row(note)
+	}
+	section(t, routes, true, "ROUTE,ACCEPTED,DELIVERED,WAITING,DROPPED,MOVED,OLDEST,DRAINS IN", func(r bridge.RouteStatus) []string {
+		delivered, drains := count(r.Delivered), "not draining"
+		if r.Downgraded > 0 {
+			delivered += " (" + count(r.Downgraded) + " downgraded)"
+		}
+		if r.DrainSeconds != nil {
+			drains = age(*r.DrainSeconds)
+		}
+		return []string{r.Name, count(r.Accepted), delivered, count(r.Waiting), causes(r.Dropped), causes(r.Moved), age(r.OldestSeconds), drains}
+	})
 }
 
 func count[T int | uint64](n T) string { return humanize.Comma(int64(n)) }

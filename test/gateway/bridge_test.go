@@ -233,17 +233,26 @@ func TestBridgeResendsInOrderWithinTheUpstreamsLimits(t *testing.T) {
 
 	publishNumbers(pub, 25, 30)
 	pub.Publish(Retained("plant/a", "retained"))
-	server = Accept(t, upstream, func(p *wire.Packet) { p.Properties.RetainAvailableFlag, p.Properties.MaximumQosFlag = true, true })
+	server = Accept(t, upstream)
 	takeNumbers(server, 1, 30)
+	Equal(t, "retain", server.Take("retained").Retain, true)
+}
+
+func TestUpstreamWithoutQoS1ConfirmsByAnsweringAPing(t *testing.T) {
+	t.Parallel()
+	upstream := mockUpstream(t)
+	g := Start(t, bridgeTo+plantOut, upstream.Addr())
+	Connect(t, g.Address, 5, "pub").Publish(Retained("plant/a", "retained"))
+	server := Accept(t, upstream, func(p *wire.Packet) { p.Properties.RetainAvailableFlag, p.Properties.MaximumQosFlag = true, true })
 	m := server.Take("retained")
 	Equal(t, "QoS and retain", fmt.Sprint(m.QoS, m.Retain), "0 false")
 	server.Frame(wire.Pingreq)
-	Equal(t, "depth before the answer", g.Queue(plantName).Depth, 30)
+	Equal(t, "depth before the answer", g.Queue(plantName).Depth, 1)
 	server.Send([]byte{wire.Pingresp << 4, 0})
 	Eventually(t, "the route is empty", func() bool { return g.Queue(plantName).Depth == 0 })
 }
 
-func TestWhatTheUpstreamRejectsIsSetAsideAndTriedAtTheNextStart(t *testing.T) {
+func TestWhatTheUpstreamRejectsIsDeadLetteredAndCanBeRetried(t *testing.T) {
 	t.Parallel()
 	upstream, large := mockUpstream(t), strings.Repeat("x", 2000)
 	g := Start(t, bridgeTo+plantOut, upstream.Addr())
@@ -259,14 +268,15 @@ func TestWhatTheUpstreamRejectsIsSetAsideAndTriedAtTheNextStart(t *testing.T) {
 	server = Accept(t, upstream)
 	server.Take("later")
 	server.Take("last")
-	Eventually(t, "two are set aside", func() bool { return g.Queue(plantName+"/set-aside").Depth == 2 && g.Queue(plantName).Depth == 0 })
+	Eventually(t, "two are dead-lettered", func() bool { return g.Queue("queue/DLQ").Depth == 2 && g.Queue(plantName).Depth == 0 })
+	route := g.Status().Bridges[0].Routes[0]
+	Equal(t, "the account", fmt.Sprint(route.Accepted, route.Delivered, route.Waiting, route.Moved), "5 3 0 map[dead_letter:2]")
 
 	g.Restart()
-	Connect(t, g.Address, 5, "pub").Publish(Text("plant/a", 1, "newer"))
 	server = Accept(t, upstream)
-	for _, payload := range []string{large, "forbidden", "newer"} {
-		server.Take(payload)
-	}
+	Equal(t, "retried", Must(g.Retry(t.Context(), "DLQ", `"weir-reason" LIKE '%not authorized%'`))(t).Moved, 1)
+	m := server.Take("forbidden")
+	Equal(t, "as it was", fmt.Sprint(m.Topic, m.Props), "plant/a[]")
 }
 
 func TestBridgeFallsBackToVersion311(t *testing.T) {

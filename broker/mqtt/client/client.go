@@ -14,9 +14,6 @@ import (
 	"weir/broker/transport"
 )
 
-// writePiece is how much must be written within Options.WriteTimeout.
-const writePiece = 64 << 10
-
 // Options describes the client.
 type Options struct {
 	Dialer             transport.Dialer
@@ -28,6 +25,8 @@ type Options struct {
 	KeepAlive     time.Duration
 	// WriteTimeout fails a write that has stopped moving. 0 waits for ever.
 	WriteTimeout time.Duration
+	// Will is nil for none.
+	Will *wire.Message
 	// SkipOversized is as in wire.Assembler: a 3.x server cannot be told MaxPacketSize.
 	SkipOversized bool
 	// The rest are for version 5. Zero leaves each out.
@@ -89,6 +88,9 @@ func (c *Conn) handshake(opts Options) error {
 	p.Connect.Password, p.Connect.PasswordFlag = []byte(opts.Password), opts.Password != ""
 	p.Properties.SessionExpiryInterval, p.Properties.SessionExpiryIntervalFlag = uint32(opts.SessionExpiry/time.Second), opts.SessionExpiry > 0
 	p.Properties.ReceiveMaximum, p.Properties.MaximumPacketSize = opts.ReceiveMaximum, uint32(opts.MaxPacketSize)
+	if w := opts.Will; w != nil {
+		p.Connect.WillFlag, p.Connect.WillTopic, p.Connect.WillPayload, p.Connect.WillQos, p.Connect.WillRetain = true, w.Topic, w.Payload, w.QoS, w.Retain
+	}
 	if opts.GatewayID != "" {
 		p.Properties.User = []wire.UserProperty{{Key: wire.GatewayProperty, Val: opts.GatewayID}}
 	}
@@ -149,16 +151,8 @@ func (c *Conn) Write(parts ...[]byte) error {
 	c.writeMu.Lock()
 	defer c.writeMu.Unlock()
 	for _, part := range parts {
-		for len(part) > 0 {
-			n := len(part)
-			if c.timeout > 0 {
-				n = min(n, writePiece)
-				c.link.SetWriteDeadline(time.Now().Add(c.timeout))
-			}
-			if err := c.link.Send(part[:n]); err != nil {
-				return err
-			}
-			part = part[n:]
+		if err := c.link.SendMoving(part, c.timeout); err != nil {
+			return err
 		}
 	}
 	return nil

@@ -53,6 +53,18 @@ func (f *Frame) Get(keys ...string) string {
 	return ""
 }
 
+// DeliveryCount is the header that counts a message's deliveries.
+const DeliveryCount = "JMSXDeliveryCount"
+
+// IsFraming reports whether a header is about one frame, and so never travels with a message.
+func IsFraming(key string) bool {
+	switch key {
+	case "destination", "content-length", "receipt", "transaction", "message-id", "subscription", "ack", "redelivered", DeliveryCount:
+		return true
+	}
+	return false
+}
+
 // Reader turns a byte stream into frames. Its memory follows the bytes that
 // have arrived, never the length that a frame claims.
 type Reader struct {
@@ -67,6 +79,9 @@ type Reader struct {
 	searched int // bytes of a body with no length that hold no NUL
 	consumed bool
 }
+
+// Midway reports whether the stream so far ends inside a frame.
+func (r *Reader) Midway() bool { return len(r.buf) > 0 }
 
 // Feed takes the next bytes of the stream.
 func (r *Reader) Feed(data []byte) {
