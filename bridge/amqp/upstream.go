@@ -160,6 +160,12 @@ func (l *link) Close() {
 
 // consume brings an in route's messages, and attaches again if the server detaches it.
 func (l *link) consume(route *bridge.Route) {
+	if l.dialect == rabbitMQ && !route.Anycast && !strings.HasPrefix(route.Address, "/") {
+		l.report(func(a *bridge.Arrivals) {
+			a.Problem = fmt.Errorf(`the in route %q gets nothing, since RabbitMQ sends only from queues: bind one there, and set address and routing = "anycast"`, route.Label())
+		})
+		return
+	}
 	for pause := time.Second; ; pause = min(2*pause, time.Minute) {
 		source, opts := l.dialect.source(route)
 		receiver, err := l.session.NewReceiver(l.ctx, source, opts)

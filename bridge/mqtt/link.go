@@ -150,7 +150,6 @@ func (l *link) packet(o *bridge.Outgoing) (wire.Message, bridge.Outcome) {
 		Topic: o.Topic, Payload: o.Msg.Payload, Props: o.Msg.Props, Expiry: uint32(min((o.TTL+time.Second-1)/time.Second, 1<<32-1)),
 		ID: uint16(o.ID%plainIDs) + 1, QoS: min(o.Route.QoS, l.maxQoS), Retain: o.Retain && l.retains,
 	}
-	o.Downgraded = m.QoS < o.Route.QoS || m.Retain != o.Retain
 	if o.Route.AddPrefix != "" {
 		l.topic = append(append(l.topic[:0], o.Route.AddPrefix...), o.Topic...)
 		m.Topic = unsafe.String(unsafe.SliceData(l.topic), len(l.topic))
@@ -178,6 +177,7 @@ func (l *link) packet(o *bridge.Outgoing) (wire.Message, bridge.Outcome) {
 	if err != nil {
 		return m, bridge.Outcome{ID: o.ID, Verdict: bridge.Rejected, Reason: err}
 	}
+	o.Downgraded = m.QoS < o.Route.QoS || m.Retain != o.Retain
 	return m, bridge.Outcome{}
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"os"
 	"sync"
@@ -33,8 +32,6 @@ func (b *bench) otherRows() []row {
 		{name: "Filling an offline queue, 1,000 in flight: messages/s", measure: plain(b.fill(1000))},
 		{name: "Filling an offline queue, 1 in flight: messages/s", measure: plain(b.fill(1))},
 		{name: "Filling a bare file, with fdatasync after each write: messages/s", measure: weirOnly(b.bareSync)},
-		{name: "Draining a bridge's backlog, no delay: messages/s", once: true, measure: b.drain(0)},
-		{name: "Draining a bridge's backlog, 100 ms round trip: messages/s", once: true, measure: b.drain(100 * time.Millisecond)},
 		{name: "Publish to delivery, QoS 1: median µs", lowest: true, measure: plain(latency)},
 		{name: "Idle: RSS in MiB", also: []string{"Each of 10,000 idle subscribers: KiB"}, lowest: true, once: true, measure: plain(idle)},
 		{name: "100 sensors at 1 Hz, uplink down: bytes written a payload byte", measure: weirOnly(b.wear(false)), once: true},
@@ -104,36 +101,6 @@ func (b *bench) bareSync(peer) ([]float64, error) {
 		err = cmp.Or(err, unix.Fdatasync(int(f.Fd())))
 	}
 	return []float64{count / time.Since(start).Seconds()}, err
-}
-
-// drain times a bridge's backlog into a Mosquitto, from its first message to its last.
-func (b *bench) drain(rtt time.Duration) func(peer) ([]float64, error) {
-	const backlog = 200_000
-	return func(p peer) ([]float64, error) {
-		return b.with(b.mosquitto, "", func(upstream *rig.Process) ([]float64, error) {
-			link, err := rig.NewLink(upstream.Address, rtt)
-			if err != nil {
-				return nil, err
-			}
-			defer link.Close()
-			link.Swallow.Store(true)
-			return b.with(p, link.Address(), func(edge *rig.Process) ([]float64, error) {
-				near, far := &crowd{target: load.Target{URL: edge.URL()}}, &crowd{target: load.Target{URL: upstream.URL()}}
-				defer near.close()
-				defer far.close()
-				err := errors.Join(far.addSubscribers(1, 1), near.addSensors(1, 1, 1000, readingSize))
-				if err = cmp.Or(err, near.publish(500, func() bool { return near.Published.Load() < backlog })); err != nil {
-					return nil, err
-				}
-				link.Swallow.Store(false)
-				link.Cut()
-				rig.Until(func() bool { return far.Delivered.Load() > 0 })
-				start := time.Now()
-				err = far.await(backlog)
-				return []float64{backlog / time.Since(start).Seconds()}, err
-			})
-		})
-	}
 }
 
 // latency times single messages to a persistent subscriber, a thousand a second.

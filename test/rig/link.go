@@ -12,6 +12,10 @@ import (
 type Link struct {
 	// Swallow makes it discard traffic, and close nothing.
 	Swallow atomic.Bool
+	// Rate, unless it is 0, is the bytes a second that it carries each way.
+	Rate atomic.Int64
+	// Bytes counts what it has carried, both ways.
+	Bytes atomic.Int64
 
 	target   string
 	delay    time.Duration
@@ -86,13 +90,25 @@ func (l *Link) carry(from, to net.Conn) {
 	}()
 	defer close(inFlight)
 	// A stream with a hole in it is of no more use, so it stays swallowed.
+	var free time.Time // when it has sent what it has been given, as a modem with a deep buffer
 	for buf, holed := make([]byte, 64<<10), false; ; {
-		n, err := from.Read(buf)
+		size, rate := len(buf), l.Rate.Load()
+		if rate > 0 {
+			size = 1400
+		}
+		n, err := from.Read(buf[:size])
 		if err != nil {
 			return
 		}
+		if now := time.Now(); free.Before(now) {
+			free = now
+		}
+		if rate > 0 {
+			free = free.Add(time.Duration(n) * time.Second / time.Duration(rate))
+		}
 		if holed = holed || l.Swallow.Load(); !holed {
-			inFlight <- piece{bytes.Clone(buf[:n]), time.Now().Add(l.delay)}
+			l.Bytes.Add(int64(n))
+			inFlight <- piece{bytes.Clone(buf[:n]), free.Add(l.delay)}
 		}
 	}
 }

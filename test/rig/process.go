@@ -102,8 +102,8 @@ func NewMosquitto(binary, dir, config string) (*Process, error) {
 // URL returns the address as a plain MQTT URL.
 func (p *Process) URL() string { return "mqtt://" + p.Address }
 
-// Start runs the server, and waits until it takes connections.
-func (p *Process) Start() error {
+// Launch runs the server.
+func (p *Process) Launch() error {
 	log, err := os.OpenFile(filepath.Join(p.Dir, "log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return err
@@ -119,11 +119,21 @@ func (p *Process) Start() error {
 		_ = cmd.Wait() // ProcessState has it
 		close(exited)
 	}()
-	listening := func() bool {
-		conn, err := net.Dial("tcp", p.Address)
-		return err == nil && conn.Close() == nil
+	return nil
+}
+
+// Listening reports whether the server takes connections.
+func (p *Process) Listening() bool {
+	conn, err := net.Dial("tcp", p.Address)
+	return err == nil && conn.Close() == nil
+}
+
+// Start runs the server, and waits until it takes connections.
+func (p *Process) Start() error {
+	if err := p.Launch(); err != nil {
+		return err
 	}
-	if !Until(func() bool { return !p.Running() || listening() }) || !p.Running() {
+	if !Until(func() bool { return !p.Running() || p.Listening() }) || !p.Running() {
 		p.Kill()
 		return fmt.Errorf("%s did not start:\n%s", p.Args[0], p.Log())
 	}
