@@ -11,7 +11,16 @@ import (
 	"weir/bridge"
 )
 
-// sender is a route's link to its address.
+// Artemis gives a link 1,000 credits, too few to fill a long round trip, so a
+// deep pipeline takes turns between several. A session's messages are routed in
+// the order that they arrive, unless one is large enough to be read apart.
+const (
+	artemisLinks = 5
+	turnLength   = 200
+	largeMessage = 16 << 10
+)
+
+// sender is a route's links to its address.
 type sender struct {
 	*link
 	route   *bridge.Route
@@ -20,10 +29,16 @@ type sender struct {
 	// queued counts the messages that it has been given and not yet written,
 	// and unsettled those that it has.
 	queued, unsettled atomic.Int64
+	large             atomic.Int64 // of those unsettled
+
+	// The writer's.
+	links      [artemisLinks]*amqp.Sender
+	turn, used int
 }
 
 type written struct {
 	bridge.Outcome
+	large   bool
 	receipt amqp.SendReceipt
 }
 
@@ -33,7 +48,7 @@ func (l *link) Send(batch []bridge.Outgoing) ([]bridge.Outcome, error) {
 	s := l.senders[batch[0].Channel]
 	if s == nil {
 		// The window bounds what is given to it, so Send never waits.
-		s = &sender{link: l, route: batch[0].Route, batches: make(chan []bridge.Outgoing, l.Window), written: make(chan written, 4*credit)}
+		s = &sender{link: l, route: batch[0].Route, batches: make(chan []bridge.Outgoing, l.Window), written: make(chan written, artemisLinks*credit)}
 		l.senders[batch[0].Channel] = s
 		go s.write()
 		go s.await()
@@ -61,8 +76,21 @@ func (l *link) lost(err error) bool {
 	return l.ctx.Err() != nil || errors.As(err, new(*amqp.ConnError))
 }
 
+// send writes a message on the link whose turn it is.
+func (s *sender) send(o *bridge.Outgoing) (receipt amqp.SendReceipt, err error) {
+	if s.used++; s.used > turnLength && s.dialect == artemis && s.unsettled.Load() >= turnLength && s.large.Load() == 0 {
+		s.turn, s.used = (s.turn+1)%artemisLinks, 0
+	}
+	if s.links[s.turn] == nil {
+		target, opts := s.dialect.target(s.route)
+		if s.links[s.turn], err = s.session.NewSender(s.ctx, target, opts); err != nil {
+			return receipt, err
+		}
+	}
+	return s.links[s.turn].SendWithReceipt(s.ctx, s.outgoing(o), nil)
+}
+
 func (s *sender) write() {
-	var attached *amqp.Sender
 	for {
 		var batch []bridge.Outgoing
 		select {
@@ -71,22 +99,22 @@ func (s *sender) write() {
 			return
 		}
 		var err error
-		if attached == nil {
-			target, opts := s.dialect.target(s.route)
-			attached, err = s.session.NewSender(s.ctx, target, opts)
-		}
 		for i := range batch {
-			w := written{Outcome: bridge.Outcome{Channel: batch[i].Channel, ID: batch[i].ID}}
+			w := written{Outcome: bridge.Outcome{Channel: batch[i].Channel, ID: batch[i].ID}, large: batch[i].Msg.Size() > largeMessage}
 			if err == nil {
-				w.receipt, err = attached.SendWithReceipt(s.ctx, s.outgoing(&batch[i]), nil)
+				w.receipt, err = s.send(&batch[i])
 			}
-			if tooLarge := (*amqp.Error)(nil); errors.As(err, &tooLarge) && tooLarge.Condition == amqp.ErrCondMessageSizeExceeded && attached != nil {
+			//nolint:errorlint // a wrapped one has ended the link, and may be about an earlier message
+			if own, ok := err.(*amqp.Error); ok && own.Condition == amqp.ErrCondMessageSizeExceeded {
 				w.Verdict, w.Reason, err = bridge.Rejected, explain(err), nil
 			} else if err != nil {
 				if s.lost(err) {
 					return
 				}
-				w.Verdict, w.Reason, attached = bridge.Deferred, explain(err), nil
+				w.Verdict, w.Reason, s.links[s.turn] = bridge.Deferred, explain(err), nil
+			}
+			if w.large {
+				s.large.Add(1)
 			}
 			s.unsettled.Add(1)
 			s.queued.Add(-1)
@@ -114,7 +142,9 @@ func (s *sender) await() {
 			}
 			w.Verdict, w.Reason = s.verdict(state, err)
 		}
-		s.unsettled.Add(-1)
+		if s.unsettled.Add(-1); w.large {
+			s.large.Add(-1)
+		}
 		s.report(func(a *bridge.Arrivals) { a.Outcomes = append(a.Outcomes, w.Outcome) })
 	}
 }

@@ -1,7 +1,7 @@
 // Package amqp is the bridge's driver for AMQP 1.0 servers: Artemis, ActiveMQ
 // Classic and RabbitMQ.
 //
-// Each out route has one sending link, with a goroutine of its own, so that an
+// Each out route has its own sending links, and a goroutine of its own, so that an
 // address with no credit holds up no other. A route whose address follows the
 // topic uses the anonymous relay, however many topics there are.
 package amqp

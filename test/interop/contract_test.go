@@ -45,20 +45,17 @@ func (u *uplink) await(t *testing.T, state string) {
 	Eventually(t, "the bridge is "+state, func() bool { return u.Status().Bridges[0].State == state })
 }
 
-// numbers takes messages until it has had 0 to n-1 in order, and returns how many came again.
-func numbers(t *testing.T, n int, next func() []byte) (repeats int) {
+// numbers takes messages until it has had 0 to n-1 in order. Some may come again.
+func numbers(t *testing.T, n int, next func() []byte) {
 	t.Helper()
 	for want := 0; want < n; {
 		switch got := Must(strconv.Atoi(string(next())))(t); {
 		case got == want:
 			want++
-		case got < want:
-			repeats++
-		default:
+		case got > want:
 			t.Fatalf("got %d before %d", got, want)
 		}
 	}
-	return repeats
 }
 
 // contract is what every driver does, with every server.
@@ -167,7 +164,7 @@ func TestContractWithArtemis(t *testing.T) {
 func TestContractWithClassic(t *testing.T) {
 	t.Parallel()
 	amqp := rig.FreeAddress()
-	p := Run(rig.NewClassic(peers(t), t.TempDir(), "amqp://"+amqp+"?transport.transformer=jms"))(t)
+	p := Run(rig.NewClassic(peers(t), t.TempDir(), "amqp://"+amqp))(t)
 	upstream{scheme: "amqp", address: amqp, stomp: p.Address}.meets(t)
 	upstream{scheme: "stomp", address: p.Address, stomp: p.Address}.meets(t)
 }
