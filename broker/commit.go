@@ -194,7 +194,7 @@ func (b *Broker) fail(f *flight, err error) {
 	first := b.failure == nil
 	b.failure, b.waiting = err, slices.DeleteFunc(b.waiting, (*Receipt).Done)
 	for _, r := range slices.Concat(f.receipts, b.waiting) {
-		if r.optional {
+		if r.trying = false; r.needless() {
 			tx.finish(r)
 		}
 	}

@@ -85,6 +85,10 @@ func (tx *Tx) next(c *Consumer) (*lane, Entry) {
 	for _, l := range q.lanes {
 		for l == &q.main && q.volatile.Len() > 0 && (l.ready.Len() == 0 || q.volatile.At(0).before <= l.ready.Min()) {
 			if v := q.volatile.At(0); !v.msg.expired(tx.now) {
+				if r := v.msg.receipt; r.atomic && r.pending() {
+					tx.gate(q)
+					return nil, Entry{}
+				}
 				return nil, Entry{Msg: v.msg, Grant: v.grant}
 			}
 			tx.popVolatile(q)
@@ -125,15 +129,20 @@ func (tx *Tx) nextIn(c *Consumer, l *lane) (_ Entry, settled bool) {
 		case v != nil && !tx.suits(c, e.Msg):
 			v.pass(seq)
 		case e.Msg.receipt != nil && (e.Msg.QoS == 2 || e.Msg.receipt.atomic) && e.Msg.receipt.pending():
-			if !q.gated {
-				q.gated, tx.b.gated = true, append(tx.b.gated, q)
-			}
+			tx.gate(q)
 			return Entry{}, false
 		default:
 			return e, true
 		}
 	}
 	return Entry{}, true
+}
+
+// gate has the queue offered again after the next commit.
+func (tx *Tx) gate(q *Queue) {
+	if !q.gated {
+		q.gated, tx.b.gated = true, append(tx.b.gated, q)
+	}
 }
 
 // offer shares what the queue has among its idle consumers, in turn.

@@ -202,7 +202,7 @@ func (tx *Tx) forgive(l *lane, seq uint64, r *Receipt) {
 		return
 	}
 	l.prompt = len(l.q.consumers) > 0 && tx.elapsed-r.began < tx.b.syncTime
-	if r.owed--; r.owed == 0 && !r.pinned && r != tx.receipt {
+	if r.owed--; r.needless() && r != tx.receipt {
 		tx.finish(r)
 	}
 }

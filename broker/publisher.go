@@ -141,14 +141,14 @@ const (
 type Receipt struct {
 	done atomic.Bool
 
-	staged   bool  // it waits, or has waited, for a commit
-	pinned   bool  // only a commit can finish it
-	atomic   bool  // its messages wait for it to be done
-	optional bool  // a failed commit finishes it too
-	owed     int32 // entries in storing queues that are not yet acknowledged
-	refs     int32 // entries in memory
-	size     int64 // the memory that they keep alive
-	waker    Waker
+	staged bool  // it waits, or has waited, for a commit
+	pinned bool  // only a commit can finish it
+	atomic bool  // its messages wait for it to be done
+	trying bool  // it is pinned until a commit fails
+	owed   int32 // entries in storing queues that are not yet acknowledged
+	refs   int32 // entries in memory
+	size   int64 // the memory that they keep alive
+	waker  Waker
 
 	began, due, finished time.Duration
 }
@@ -157,6 +157,9 @@ type Receipt struct {
 func (r *Receipt) Done() bool { return r == nil || r.done.Load() }
 
 func (r *Receipt) pending() bool { return r.staged && !r.done.Load() }
+
+// needless reports whether nothing is left for the receipt to wait for.
+func (r *Receipt) needless() bool { return r.owed == 0 && !r.pinned && !r.trying }
 
 // own returns the Tx's receipt.
 func (tx *Tx) own() *Receipt {
@@ -184,7 +187,7 @@ func (tx *Tx) submit() *Receipt {
 	if p != nil && r.size < floodBytes {
 		p.behind = nil
 	}
-	if !r.staged || r.owed == 0 && !r.pinned {
+	if !r.staged || r.needless() {
 		r.finished = tx.elapsed
 		r.done.Store(true)
 		return nil

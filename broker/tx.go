@@ -93,12 +93,12 @@ func (tx *Tx) Sync() { tx.await(hasteNow).pinned = true }
 // SyncSoon is Sync for a caller that can wait a moment.
 func (tx *Tx) SyncSoon() { tx.await(hasteLazy).pinned = true }
 
-// TrySync is Sync, but the receipt is also done if the commit fails. It is for
-// replies that should follow the disk, but not hang on a broken one.
+// TrySync is Sync for as long as commits succeed. It is for replies that should
+// follow the disk, but not hang on a broken one. Whatever else in the Tx needs
+// the disk still keeps the receipt waiting.
 func (tx *Tx) TrySync() {
 	if tx.b.failure == nil {
-		tx.Sync()
-		tx.receipt.optional = true
+		tx.await(hasteNow).trying = true
 	}
 }
 

@@ -59,6 +59,7 @@ type conn struct {
 	pump       front.Pump
 	wrote      atomic.Int64 // when, since the start
 	beat       atomic.Bool  // one is due
+	cut        atomic.Bool  // the link is closed, so no reply is worth waiting for
 	unnumbered uint64
 	finished   chan struct{} // closed when it has sent its last
 
@@ -77,7 +78,9 @@ type conn struct {
 	byQueue     map[uint64][]*subscription
 	temporaries map[string]*broker.Queue
 	nextSub     int
-	over        bool
+	// sending is the ack:auto subscription whose messages are being written.
+	sending *subscription
+	over    bool
 }
 
 func newConn(srv *Server, link *transport.Conn, access front.Access) *conn {
@@ -113,11 +116,18 @@ func (c *conn) read() {
 	errors.As(err, &bad)
 	c.end(err, bad.receipt)
 
-	defer time.AfterFunc(lastWords, c.link.Close).Stop()
+	defer time.AfterFunc(lastWords, c.hangUp).Stop()
 	<-c.finished
 	c.link.SetReadDeadline(time.Now().Add(linger))
 	for c.link.Receive(func([]byte) {}) == nil { //nolint:revive // until the peer has read the last words, and closes
 	}
+}
+
+// hangUp closes the link, and ends the writer even if replies wait for the disk.
+func (c *conn) hangUp() {
+	c.link.Close()
+	c.cut.Store(true)
+	c.Wake()
 }
 
 // end closes the connection's subscriptions, and leaves its writer to send the

@@ -259,7 +259,7 @@ func (c *conn) transaction(f *frame.Frame) error {
 	return c.transact(func(tx *broker.Tx) error {
 		if f.Command == "COMMIT" && len(steps) > 0 {
 			tx.Pin(size, len(sends))
-			err := tx.Failure()
+			err := cmp.Or(tx.Failure(), c.checkHeld(tx, steps))
 			if err == nil {
 				err = tx.Send(sends...)
 			}

@@ -51,17 +51,30 @@ func (c *conn) Turn() (more, over bool) {
 	if wrote {
 		c.wrote.Store(int64(time.Since(c.since)))
 	}
-	if len(pulled) > 0 && s.mode == ackAuto && !failed { // only now are they the client's
-		tx := c.srv.broker.Begin(nil)
-		tx.AckAll(s.Consumer)
-		tx.End()
+	if len(pulled) > 0 && s.mode == ackAuto {
+		c.sent(s, !failed)
 	}
 	clear(pulled)
 	turns.Put(scratch)
-	if over = over || failed; over {
+	if over = over || failed || c.cut.Load(); over {
 		close(c.finished)
 	}
 	return len(pulled) > 0, over
+}
+
+// sent ends the turn of an ack:auto subscription. Its messages are the client's
+// only once they have been written.
+func (c *conn) sent(s *subscription, written bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	tx := c.srv.broker.Begin(nil)
+	defer tx.End()
+	if c.sending = nil; written {
+		tx.AckAll(s.Consumer)
+	}
+	if s.closed {
+		s.Close(tx)
+	}
 }
 
 // pull takes messages for the next subscription that has any.
@@ -93,7 +106,9 @@ func (c *conn) pull(out []broker.Delivery) (*subscription, []broker.Delivery) {
 				s.retried[d.Msg.Origin] = d.Seq
 			}
 		}
-		s.worth.Store(true)
+		if s.worth.Store(true); s.mode == ackAuto {
+			c.sending = s
+		}
 		return s, out
 	}
 	return nil, nil

@@ -86,7 +86,7 @@ func (srv *Server) Close() {
 	srv.closed = true
 	for c := range srv.conns {
 		c.end(errStopping, "")
-		time.AfterFunc(linger, c.link.Close)
+		time.AfterFunc(linger, c.hangUp)
 	}
 	srv.mu.Unlock()
 	srv.serving.Wait()

@@ -41,6 +41,10 @@ type subscription struct {
 	// worth is set if a pull may bring something.
 	worth   atomic.Bool
 	starved bool
+	// durable names its durable subscription, if it has one.
+	durable string
+	// closed marks one that has ended, whose consumer stays until the writer's turn does.
+	closed bool
 }
 
 // Wake implements broker.Waker.
@@ -113,7 +117,10 @@ func (c *conn) subscribe(f *frame.Frame) error {
 		if to.Temporary {
 			_, err = c.openTemporary(tx, s, request.Terms)
 		} else if err = c.checkRoom(s); err == nil {
-			if s.Attachment, err = front.Attach(tx, request, s); err == nil {
+			if s.Attachment, err = front.Attach(tx, request, s); err != nil && c.vacate(tx, durable) {
+				s.Attachment, err = front.Attach(tx, request, s)
+			}
+			if s.durable = strings.Clone(durable); err == nil {
 				c.add(s)
 			}
 		}
@@ -220,6 +227,7 @@ func (c *conn) unsubscribe(f *frame.Frame) error {
 				durable = address.SubscriptionName(s.text, s.id)
 			}
 		}
+		c.vacate(tx, durable)
 		if err := tx.Unsubscribe(durable); err != nil {
 			return err
 		}
@@ -231,9 +239,7 @@ func (c *conn) unsubscribe(f *frame.Frame) error {
 // closeSubscription ends a subscription. If its client was lost, the message
 // that it had been working on the longest has had a failed attempt.
 func (c *conn) closeSubscription(tx *broker.Tx, s *subscription, lost bool) {
-	if s.mode == ackAuto && !lost {
-		tx.AckAll(s.Consumer) // the writer has them
-	} else if seq, holding := tx.Oldest(s.Consumer); holding && lost && s.mode != ackAuto && !s.Private && !s.to.Temporary {
+	if seq, holding := tx.Oldest(s.Consumer); holding && lost && s.mode != ackAuto && !s.Private && !s.to.Temporary {
 		tx.Reject(s.Consumer, seq, broker.Rejection{Reason: errLost.Error(), Prompt: true})
 	}
 	isIt, id := func(other *subscription) bool { return other == s }, s.Queue().ID()
@@ -241,7 +247,36 @@ func (c *conn) closeSubscription(tx *broker.Tx, s *subscription, lost bool) {
 		delete(c.byQueue, id)
 	}
 	delete(c.byID, s.key())
+	if s.closed = true; s == c.sending {
+		tx.Pause(s.Consumer)
+	} else {
+		s.Close(tx)
+	}
+}
+
+// vacate detaches the consumer that only the writer's turn keeps on a durable
+// subscription, so that it can be ended or changed. It reports whether there was one.
+func (c *conn) vacate(tx *broker.Tx, durable string) bool {
+	s := c.sending
+	if s == nil || !s.closed || durable == "" || s.durable != durable {
+		return false
+	}
 	s.Close(tx)
+	return true
+}
+
+// checkHeld reports an ACK or NACK among a transaction's steps that could not take effect.
+func (c *conn) checkHeld(tx *broker.Tx, steps []step) error {
+	for i := range steps {
+		step := &steps[i]
+		if !step.isSend && !slices.ContainsFunc(c.byQueue[step.queue], func(s *subscription) bool {
+			_, held := tx.Holds(s.Consumer, cmp.Or(s.retried[step.origin], step.origin))
+			return held || s.mode == ackAuto
+		}) {
+			return fmt.Errorf("the message %d-%d is no longer held: it was settled, or its subscription ended", step.queue, step.origin)
+		}
+	}
+	return nil
 }
 
 // settle acts on an ACK or NACK. One for a message that is not held is ignored:
