@@ -38,18 +38,18 @@ func isSchedule(key string) bool {
 
 // readHeaders takes a new message's priority and group, and returns when it is
 // due, or 0, and its duplicate identifier. A value that makes no sense is left
-// as an ordinary header.
+// as an ordinary header. Of several, the first counts.
 func (tx *Tx) readHeaders(m *Message) (due int64, duplicateID string) {
-	var timed bool
+	var timed, ranked bool
 	for p := range props.All(m.Props) {
 		switch key := p.Key; {
-		case key == PriorityHeader && len(p.Value) == 1 && p.Value[0]-'0' <= 9:
-			m.priority = int8(p.Value[0]-'0') - DefaultPriority
+		case key == PriorityHeader && !ranked && len(p.Value) == 1 && p.Value[0]-'0' <= 9:
+			m.priority, ranked = int8(p.Value[0]-'0')-DefaultPriority, true
 		case key == GroupHeader || key == coreGroupHeader:
 			m.grouped = true
-		case key == DuplicateHeader:
+		case key == DuplicateHeader && duplicateID == "":
 			duplicateID = p.Value
-		case isSchedule(key):
+		case !timed && isSchedule(key):
 			if n, err := strconv.ParseInt(p.Value, 10, 64); err == nil && key == DelayHeader {
 				due, timed = tx.now+min(n, maxDelay), true
 			} else if err == nil {

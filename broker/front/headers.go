@@ -30,6 +30,30 @@ type Draft struct {
 	*broker.Message
 	Broker *broker.Broker
 	seen   [props.Correlation + 1]bool
+	given  uint16 // a bit for each single header
+}
+
+// single returns the bit of a header that the draft acts on once, or else 0.
+func single(key string) uint16 {
+	switch key {
+	case "persistent":
+		return 1 << 0
+	case "retain":
+		return 1 << 1
+	case "expires":
+		return 1 << 2
+	case "expiration":
+		return 1 << 3
+	case "x-delay", broker.DelayHeader:
+		return 1 << 4
+	case broker.DueHeader:
+		return 1 << 5
+	case broker.PriorityHeader:
+		return 1 << 6
+	case ReplyToHeader:
+		return 1 << 7
+	}
+	return 0
 }
 
 // Add takes a header. Of one that can only have one value, the first counts.
@@ -37,7 +61,11 @@ func (d *Draft) Add(key, value string) error {
 	if !isText(key) || !isText(value) || max(len(key), len(value)) > props.MaxLength {
 		return fmt.Errorf("the header %.40q must be UTF-8 with no NUL, in at most %d bytes", key, props.MaxLength)
 	}
-	switch key {
+	bit := single(key)
+	if d.given&bit != 0 {
+		return nil
+	}
+	switch d.given |= bit; key {
 	case ContentTypeHeader:
 		d.once(props.ContentType, value)
 	case CorrelationHeader:
@@ -100,7 +128,7 @@ func (d *Draft) replyTo(text string) error {
 	if err != nil {
 		return fmt.Errorf("%s: %w", ReplyToHeader, err)
 	}
-	if !d.seen[props.ReplyTo] && text != address.Topic().Spell(to.Address) {
+	if text != address.Topic().Spell(to.Address) {
 		d.Props = props.AppendUser(d.Props, ReplyToHeader, text)
 	}
 	d.once(props.ReplyTo, to.Address)

@@ -18,6 +18,7 @@ import (
 	"weir/broker/address"
 	"weir/broker/front"
 	"weir/broker/props"
+	"weir/broker/transport"
 )
 
 const (
@@ -136,6 +137,9 @@ func (srv *Server) dropIdle(durable string) {
 }
 
 func (srv *Server) receive(w http.ResponseWriter, r request) error {
+	if transport.FromUnknownPage(r.Request) {
+		return failure{http.StatusForbidden, errors.New("a browser receives only by a script, on a page that allow_origins lists")}
+	}
 	s, err := r.subscription("")
 	wait, waitErr := r.millis("readTimeout", defaultReadTimeout)
 	loan, loanErr := r.millis("ackTimeout", defaultAckTimeout)

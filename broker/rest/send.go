@@ -52,7 +52,8 @@ func (srv *Server) send(w http.ResponseWriter, r request) error {
 	}
 	for _, key := range slices.Sorted(maps.Keys(r.query)) {
 		for _, value := range r.query[key] {
-			if key != "type" && key != "destination" {
+			forever := key == "JMSTimeToLive" && value != "" && strings.Trim(value, "0") == ""
+			if key != "type" && key != "destination" && !forever {
 				err = cmp.Or(err, draft.Add(standardName(key), value))
 			}
 		}

@@ -3,7 +3,9 @@ package transport
 import (
 	"net"
 	"net/http"
+	"net/netip"
 	"net/url"
+	"os"
 	"slices"
 	"strings"
 	"time"
@@ -74,17 +76,64 @@ func (l *Listener) guard(next http.Handler) http.Handler {
 // listener's own.
 func (l *Listener) allows(r *http.Request) bool {
 	origin := r.Header.Get("Origin")
-	if slices.ContainsFunc(l.opts.Origins, func(o string) bool { return o == "*" || strings.EqualFold(strings.TrimSuffix(o, "/"), origin) }) {
+	if l.lists(origin) {
 		return true
 	}
-	// A page can make its own name resolve to loopback, and so pass for the listener.
 	hosts := func(o string) bool { u, err := url.Parse(o); return err == nil && strings.EqualFold(u.Host, r.Host) }
-	if l.opts.Endpoint.Loopback() && !isLoopback((&url.URL{Host: r.Host}).Hostname()) && !slices.ContainsFunc(l.opts.Origins, hosts) {
+	if !l.answersTo(r) && !slices.ContainsFunc(l.opts.Origins, hosts) {
 		return false
 	}
-	if origin == "" { // an image or a link on another site sends none either
-		site := r.Header.Get("Sec-Fetch-Site")
-		return site != "cross-site" && site != "same-site"
+	if origin != "" {
+		return hosts(origin)
 	}
-	return hosts(origin)
+	// An image or a link on another site sends no origin either, and sends
+	// Sec-Fetch-Site only to HTTPS and localhost.
+	if site := r.Header.Get("Sec-Fetch-Site"); site == "cross-site" || site == "same-site" {
+		return false
+	}
+	page, err := url.Parse(r.Referer())
+	return r.Referer() == "" || hosts(r.Referer()) || err == nil && l.lists(page.Scheme+"://"+page.Host)
 }
+
+func (l *Listener) lists(origin string) bool {
+	return slices.ContainsFunc(l.opts.Origins, func(o string) bool { return o == "*" || strings.EqualFold(strings.TrimSuffix(o, "/"), origin) })
+}
+
+// answersTo reports whether a request's host can be taken for the listener's. A
+// page can make its own name resolve to this machine, and so pass for the
+// listener, unless a certificate has to vouch for the name.
+func (l *Listener) answersTo(r *http.Request) bool {
+	e, host := l.opts.Endpoint, strings.TrimSuffix((&url.URL{Host: r.Host}).Hostname(), ".")
+	switch {
+	case e.Loopback():
+		return isLoopback(host)
+	case e.TLS, e.WebSocket && !saysMozilla(r): // WebSocket libraries send an origin too
+		return true
+	case !e.WebSocket && !namesPage(r) && !isBrowser(r):
+		return true
+	}
+	_, err := netip.ParseAddr(host)
+	machine, _ := os.Hostname() // if it has no name, the others will do
+	short, _, _ := strings.Cut(machine, ".")
+	return err == nil || slices.ContainsFunc([]string{"localhost", e.Host, machine, short, short + ".local"}, func(name string) bool { return strings.EqualFold(name, host) })
+}
+
+func saysMozilla(r *http.Request) bool { return strings.HasPrefix(r.UserAgent(), "Mozilla/") }
+
+// namesPage reports whether a request says where in a browser it comes from.
+func namesPage(r *http.Request) bool {
+	return r.Header.Get("Origin") != "" || r.Referer() != "" || r.Header.Get("Sec-Fetch-Site") != ""
+}
+
+// isBrowser tells a browser by what it accepts. Some programs say Mozilla too,
+// or accept HTML and images, but not in these ways.
+func isBrowser(r *http.Request) bool {
+	accept := r.Header.Get("Accept")
+	return saysMozilla(r) && r.Header["Accept-Language"] != nil ||
+		strings.Contains(accept, "application/xhtml+xml") || strings.HasPrefix(accept, "image/") && strings.Contains(accept, "*/*;q=0.")
+}
+
+// FromUnknownPage reports whether a browser made a request without saying for
+// which page, as it does for an image or a link that withholds its referrer.
+// Such a request must change nothing.
+func FromUnknownPage(r *http.Request) bool { return isBrowser(r) && !namesPage(r) }
