@@ -101,6 +101,9 @@ func (tx *Tx) create(def Definition) (*Queue, error) {
 		return nil, err
 	case len(def.Name) > topic.MaxLength:
 		return nil, fmt.Errorf("a queue's name has at most %d bytes", topic.MaxLength)
+	case def.Anycast && strings.ContainsAny(def.Address, "+#"):
+		// It would take turns with every queue under the wildcard, for ever.
+		return nil, fmt.Errorf("no queue is declared at the wildcard %.80q: name one queue, or subscribe to it as a topic", def.Address)
 	case tx.b.created >= MaxCreatedQueues:
 		return nil, fmt.Errorf("%d queues have been created on use, which is the limit", MaxCreatedQueues)
 	}
@@ -119,6 +122,25 @@ func (tx *Tx) open(def Definition) (*Queue, error) {
 		return q, nil
 	}
 	return tx.create(def)
+}
+
+// openAt is open for the queue that is called as an address is. A durable
+// subscription is not that, whatever its name.
+func (tx *Tx) openAt(address string) (*Queue, error) {
+	q, err := tx.open(Definition{Name: address, Address: address, Anycast: true})
+	if q != nil && q.named.Subscription {
+		return nil, fmt.Errorf("%.80q is the name of a durable subscription, not of a queue", address)
+	}
+	return q, err
+}
+
+// openQualified is open for ADDRESS::QUEUE, whose queue must be on that address.
+func (tx *Tx) openQualified(address string, routing Routing, name string) (*Queue, error) {
+	q, err := tx.open(Definition{Name: name, Address: address, Anycast: routing != Multicast})
+	if q != nil && q.named.Address != address && !topic.Match(q.named.Address, address) {
+		return nil, fmt.Errorf("the queue %.80q is on the address %.80q, not on %.80q", name, q.named.Address, address)
+	}
+	return q, err
 }
 
 // anycastAt returns an anycast queue that is bound at exactly this filter, or nil.
@@ -150,18 +172,18 @@ func (tx *Tx) Open(address string, routing Routing, queue string) (*Queue, error
 		return nil, errors.New("a temporary queue belongs to the connection that made it")
 	}
 	if queue != "" {
-		return tx.open(Definition{Name: queue, Address: address, Anycast: routing != Multicast})
+		return tx.openQualified(address, routing, queue)
 	}
 	if routing == Multicast {
 		return nil, nil
 	}
-	if q := tx.named(address); q != nil && (q.named.Anycast || routing == Anycast) {
+	if q := tx.named(address); q != nil && (q.named.Anycast || routing == Anycast && !q.named.Subscription) {
 		return q, nil
 	}
 	if q := tx.anycastAt(address, false); q != nil || routing == Either {
 		return q, nil
 	}
-	return tx.create(Definition{Name: address, Address: address, Anycast: true})
+	return tx.openAt(address)
 }
 
 // Subscribe returns the queue of a durable subscription, creating it if need

@@ -106,41 +106,76 @@ func (tx *Tx) resolve(e Envelope, due int64, several bool) error {
 			diverts, taken = append(diverts, d), taken || d.Exclusive
 		}
 	}
-	switch {
-	case taken:
-	case e.Routing == Anycast && !found.anycast:
-		e.Queue = m.Topic
-		if err := tx.resolveQueue(e, due); err != nil {
-			return err
-		}
-	default:
+	if !taken {
 		targets := b.router.route(found, b.fieldsOf(m), e.Routing)
 		if several || diverts != nil {
 			targets = slices.Clone(targets)
+		}
+		if e.Routing == Anycast && len(targets) == 0 {
+			var err error
+			if targets, err = tx.fallBack(m); err != nil {
+				return err
+			}
 		}
 		tx.plan = append(tx.plan, routed{m, m.Topic, targets, due})
 	}
 	for _, d := range diverts {
 		if d.Exclusive == taken { // exclusive diverts come first, and leave nothing to copy
-			diverted := *m
-			diverted.Topic, diverted.Props = d.To, props.AppendUser(slices.Clip(m.Props), OriginAddressHeader, m.Topic)
-			tx.Pin(int64(len(diverted.Props)), 1)
-			targets := b.router.route(b.router.lookup(d.To, owner), b.fieldsOf(&diverted), Either)
-			tx.plan = append(tx.plan, routed{&diverted, m.Topic, slices.Clone(targets), due})
+			if err := tx.divert(e, d, due); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
+// divert plans a divert's copy of a message. One that is taken from its way to a
+// queue gets a queue at its new address, if no durable one would keep it.
+func (tx *Tx) divert(e Envelope, d *Divert, due int64) error {
+	b, from, m := tx.b, e.Msg.Topic, *e.Msg
+	m.Topic, m.Props = d.To, props.AppendUser(slices.Clip(m.Props), OriginAddressHeader, from)
+	tx.Pin(int64(len(m.Props)), 1)
+	targets := slices.Clone(b.router.route(b.router.lookup(d.To, tx.pub.owner()), b.fieldsOf(&m), Either))
+	if d.Exclusive && e.Routing == Anycast && !slices.ContainsFunc(targets, func(t target) bool { return t.queue.opts.Durable }) {
+		more, err := tx.fallBack(&m)
+		if err != nil {
+			return err
+		}
+		targets = append(targets, more...)
+	}
+	tx.plan = append(tx.plan, routed{&m, from, targets, due})
+	return nil
+}
+
+// fallBack returns the target of an anycast message that routing gave to no
+// queue: the queue that is its address's own, which is created if there is none.
+func (tx *Tx) fallBack(m *Message) (_ []target, err error) {
+	q := tx.anycastAt(m.Topic, false)
+	if q == nil {
+		q, err = tx.openAt(m.Topic)
+	}
+	return tx.selected(q, m), err
+}
+
 // resolveQueue plans a message for one named queue.
 func (tx *Tx) resolveQueue(e Envelope, due int64) error {
-	q, err := tx.open(Definition{Name: e.Queue, Address: e.Msg.Topic, Anycast: e.Routing != Multicast})
+	q, err := tx.openQualified(e.Msg.Topic, e.Routing, e.Queue)
+	if targets := tx.selected(q, e.Msg); targets != nil {
+		tx.plan = append(tx.plan, routed{e.Msg, e.Msg.Topic, targets, due})
+	}
+	return err
+}
+
+// selected returns a named queue, unless it is nil, as the one target of a
+// message that was sent to it. What its selector leaves out is counted.
+func (tx *Tx) selected(q *Queue, m *Message) []target {
 	if q == nil {
-		return err
+		return nil
 	}
-	if b := q.bindings[q.named.Address]; b.Selector.Match(tx.b.fieldsOf(e.Msg)) {
-		tx.plan = append(tx.plan, routed{e.Msg, e.Msg.Topic, []target{{q, &b.Grant}}, due})
+	if b := q.bindings[q.named.Address]; b.Selector.Match(tx.b.fieldsOf(m)) {
+		return []target{{q, &b.Grant}}
 	}
+	tx.b.count(q, Filtered, 1)
 	return nil
 }
 

@@ -98,7 +98,7 @@ func (tx *Tx) reroute(from *Queue, original *Message, address, reason string) bo
 	targets := slices.Clone(r.route(r.lookup(address, from.opts.Owner), tx.b.fieldsOf(&draft), Either))
 	targets = slices.DeleteFunc(targets, func(t target) bool { return t.queue == from })
 	if !slices.ContainsFunc(targets, func(t target) bool { return t.queue.extras != nil && t.queue.named != nil }) {
-		q, _ := tx.open(Definition{Name: address, Address: address, Anycast: true})
+		q, _ := tx.openAt(address)
 		if q == nil || q == from {
 			return false
 		}

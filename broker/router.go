@@ -123,7 +123,6 @@ type match struct {
 	// varying holds the bindings that depend on the message: anycast ones, and
 	// those with selectors.
 	varying []*bound
-	anycast bool
 	diverts []*Divert
 	// owner counts if NoLocal bindings make the match depend on the publisher.
 	owner   string
@@ -160,7 +159,7 @@ func (r *router) fill(m *match, name, owner string) {
 	r.pass++
 	r.tree.Match(name, func(bindings *[]*bound) {
 		for _, b := range *bindings {
-			m.noLocal, m.anycast = m.noLocal || b.NoLocal, m.anycast || b.Anycast
+			m.noLocal = m.noLocal || b.NoLocal
 			switch {
 			case b.NoLocal && b.queue.opts.Owner == owner:
 			case b.Anycast || b.Selector != nil || slices.ContainsFunc(b.Except, func(e Match) bool { return e.Selector != nil }):

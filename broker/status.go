@@ -22,6 +22,7 @@ const (
 	Discarded                     // its queue was deleted, as when a session ends
 	Replaced                      // a newer message had its last-value key
 	Duplicate                     // its duplicate identifier had been seen
+	Filtered                      // it was sent to one queue, whose selector it did not match
 	Rejected                      // consumers rejected it, and there is no dead-letter address
 	RefusedQueueFull              // not accepted: the queue was at its limit
 	RefusedStoreFull              // not accepted: the store was full or failing
@@ -33,7 +34,7 @@ const (
 func (c Cause) String() string {
 	return [causes]string{
 		"expired", "overflow", "slow", "offline", "too_large", "looped", "damaged", "discarded",
-		"replaced", "duplicate", "rejected", "queue_full", "store_full", "expired", "dead_letter",
+		"replaced", "duplicate", "filtered", "rejected", "queue_full", "store_full", "expired", "dead_letter",
 	}[c]
 }
 
