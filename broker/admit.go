@@ -37,8 +37,8 @@ func (tx *Tx) admit() (err error) {
 		default:
 			for j := 0; j < len(r.targets) && err == nil; j++ {
 				if t := r.targets[j]; r.due != 0 || t.queue.opts.KeepQoS0 || min(m.QoS, t.grant.QoS) > 0 {
-					if full, err = t.queue, tx.fits(t.queue, size, r.due != 0); several {
-						t.queue.reserved.add(size)
+					if full, err = t.queue, tx.takes(t.queue, m, r.due != 0); several {
+						t.queue.reserve(m, r.due != 0)
 					}
 				}
 			}
@@ -54,6 +54,29 @@ func (tx *Tx) admit() (err error) {
 		}
 	}
 	return err
+}
+
+// takes is fits for a new message, which has the room of any last value that it replaces.
+func (tx *Tx) takes(q *Queue, m *Message, scheduled bool) error {
+	err := tx.fits(q, m.Size(), scheduled)
+	if err == nil || scheduled {
+		return err
+	}
+	if size, ok := q.replaces(m); ok {
+		q.reserved.remove(size)
+		err = tx.fits(q, m.Size(), false)
+		q.reserved.add(size)
+	}
+	return err
+}
+
+// reserve counts a message against the queue while the rest of its Send is checked.
+func (q *Queue) reserve(m *Message, scheduled bool) {
+	if size, ok := q.replaces(m); ok && !scheduled {
+		q.reserved.bytes += max(0, m.Size()-size)
+	} else {
+		q.reserved.add(m.Size())
+	}
 }
 
 // fits reports why q cannot take a message of this size, or nil if it can.

@@ -75,10 +75,10 @@ type Broker struct {
 	groupSeed  maphash.Seed
 	txs        sync.Pool
 
-	commitKick, pageKick, scheduleKick Signal
-	closing                            chan struct{}
-	workers                            sync.WaitGroup
-	closeErr                           error
+	commitKick, pageKick, scheduleKick, expiryKick Signal
+	closing                                        chan struct{}
+	workers                                        sync.WaitGroup
+	closeErr                                       error
 
 	mu         sync.Mutex
 	queues     map[string]*Queue
@@ -111,8 +111,9 @@ func New(store Store, opts Options) (*Broker, error) {
 	b := &Broker{
 		store: store, log: opts.Log, opts: opts, budget: cmp.Or(opts.Memory, DefaultMemory),
 		groupSeed: maphash.MakeSeed(), started: time.Now(), epoch: saved.Time, lastID: saved.LastQueueID, warned: -fullWarningInterval,
-		commitKick: make(Signal, 1), pageKick: make(Signal, 1), scheduleKick: make(Signal, 1), closing: make(chan struct{}),
-		queues: map[string]*Queue{}, feeds: map[*Feed]struct{}{}, timed: map[*Queue]struct{}{}, expirers: map[*Queue]struct{}{},
+		commitKick: make(Signal, 1), pageKick: make(Signal, 1), scheduleKick: make(Signal, 1), expiryKick: make(Signal, 1),
+		closing: make(chan struct{}),
+		queues:  map[string]*Queue{}, feeds: map[*Feed]struct{}{}, timed: map[*Queue]struct{}{}, expirers: map[*Queue]struct{}{},
 	}
 	b.txs.New = func() any { return &Tx{b: b} }
 	b.journal.init(&b.mu)
@@ -125,9 +126,10 @@ func New(store Store, opts Options) (*Broker, error) {
 		queues[q.ID()] = q
 	}
 	err := errors.Join(tx.restoreScheduled(queues), tx.restoreFeeds(queues), tx.restoreDuplicateIDs(), tx.restoreNamed())
+	tx.deleteOrphanedHistories()
 	tx.End()
 	for _, q := range queues {
-		err = errors.Join(err, b.IndexLastValues(q))
+		err = errors.Join(err, b.IndexLastValues(q), b.indexRetries(q))
 	}
 	if err != nil {
 		return nil, fmt.Errorf("restoring the queues: %w", err)
@@ -135,6 +137,7 @@ func New(store Store, opts Options) (*Broker, error) {
 	b.workers.Go(b.runCommitter)
 	b.workers.Go(b.runPager)
 	b.workers.Go(b.runScheduler)
+	b.workers.Go(b.runExpirer)
 	return b, nil
 }
 

@@ -143,7 +143,9 @@ func (tx *Tx) Holds(c *Consumer, seq uint64) (qos byte, ok bool) {
 func (tx *Tx) hand(c *Consumer, l *lane, e Entry) Delivery {
 	size := e.Msg.Size()
 	again := l.returned.Len() > 0 && l.returned.Contains(e.Seq)
-	tx.take(l, e)
+	if l.ready.Remove(e.Seq, e.Seq+1); c.q.opts.LastValueKey != "" {
+		c.q.lend(e)
+	}
 	l.held++
 	c.q.heldBytes += size
 	c.jumble = c.count > 0 && (c.jumble || e.Seq <= c.held.At(c.held.Len()-1).seq)
@@ -227,10 +229,14 @@ func (tx *Tx) Drop(c *Consumer, seq uint64, cause Cause) {
 }
 
 // Release gives a held entry back, to be delivered again from its old place.
-// That is not a failed attempt.
+// That is not a failed attempt. A last value that has been replaced is dropped.
 func (tx *Tx) Release(c *Consumer, seq uint64) {
-	l, _, ok := c.unhold(seq)
+	l, size, ok := c.unhold(seq)
 	if !ok {
+		return
+	}
+	if c.q.takeBack(seq) {
+		tx.dropReplaced(l, seq, size)
 		return
 	}
 	l.ready.Add(seq, seq+1)

@@ -3,7 +3,9 @@ package broker
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -12,14 +14,71 @@ import (
 // mirrors, and shares its payload on disk.
 const historyPrefix = "history/"
 
+// history is that queue, and what the other still holds under other numbers.
+type history struct {
+	*Queue
+	// copies has the Origin of each entry that is being tried again, and resting
+	// that of each message that waits out a redelivery delay.
+	copies  map[uint64]uint64
+	resting map[uint64]bool
+}
+
 func (tx *Tx) keepHistory(q *Queue) {
 	h := tx.Declare(historyPrefix+q.name, QueueOptions{Durable: true, KeepQoS0: true, MaxAge: q.opts.Retention})
-	q.extra().history = h
+	if h.isHistory = true; q.extra().history == nil {
+		q.history = &history{h, map[uint64]uint64{}, map[uint64]bool{}}
+	}
 	for _, l := range h.lanes { // it was given entries that the queue's consumer took before they were written
 		if mirrored := tx.openLane(q, l.next); mirrored.tail.Len() == 0 {
 			mirrored.next = max(mirrored.next, l.next)
 		}
 	}
+}
+
+// deleteOrphanedHistories deletes those that no queue has a retention time for any more.
+func (tx *Tx) deleteOrphanedHistories() {
+	for name, h := range tx.b.queues {
+		if !h.claimed && strings.HasPrefix(name, historyPrefix) {
+			tx.DeleteQueue(h)
+		}
+	}
+}
+
+// indexRetries learns which messages of a restored queue are being tried again, if it has a history.
+func (b *Broker) indexRetries(q *Queue) error {
+	if q.extras == nil || q.history == nil {
+		return nil
+	}
+	err := b.Records(scheduledKey(q.ID()), func(_ string, value []byte) {
+		if m, _, err := readScheduled(value); err == nil && m.Attempts > 0 {
+			q.history.resting[m.Origin] = true
+		}
+	})
+	ahead := func(l *lane) bool { return standing(l.rank()%standings) != inTurn }
+	return cmp.Or(err, b.walkLanes(q, nil, ahead, func(_ *Tx, _ *lane, e Entry) bool {
+		if e.Msg.Attempts > 0 {
+			q.history.copies[e.Seq] = e.Msg.Origin
+		}
+		return true
+	}))
+}
+
+// record notes a new entry of a queue in its history.
+func (tx *Tx) record(h *history, e Entry) {
+	if e.Msg.Attempts > 0 {
+		h.copies[e.Seq] = e.Msg.Origin
+	} else if !e.Msg.replayed {
+		tx.mirror(h.Queue, e)
+	}
+}
+
+// retrying returns the Origin of each message that is being tried again.
+func (h *history) retrying() map[uint64]bool {
+	origins := maps.Clone(h.resting)
+	for _, origin := range h.copies {
+		origins[origin] = true
+	}
+	return origins
 }
 
 func (tx *Tx) mirror(h *Queue, e Entry) {
@@ -38,17 +97,15 @@ func (tx *Tx) mirror(h *Queue, e Entry) {
 func (b *Broker) Replay(name string, within time.Duration, pub *Publisher) (count uint64, done *Receipt, err error) {
 	tx := b.Begin(nil)
 	q, since := tx.Queue(namedPrefix+name), tx.now-within.Milliseconds()
-	var history *Queue
-	if q != nil && q.extras != nil {
-		history = q.history
-	}
-	tx.End()
-	if history == nil {
+	if q == nil || q.extras == nil || q.history == nil {
+		tx.End()
 		return 0, nil, fmt.Errorf("there is no queue %q with a retention time", name)
 	}
+	h, retrying := q.history, q.history.retrying()
+	tx.End()
 	var refusal error
-	err = b.walk(history, pub, func(tx *Tx, _ *lane, e Entry) bool {
-		if e.Msg.Time < since || q.has(e.Seq) || q.deleted {
+	err = b.walk(h.Queue, pub, func(tx *Tx, _ *lane, e Entry) bool {
+		if e.Msg.Time < since || q.has(e.Seq) || retrying[e.Seq] || h.resting[e.Seq] || q.deleted {
 			return true
 		}
 		if refusal = tx.fits(q, e.Msg.Size(), false); refusal != nil {

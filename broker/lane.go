@@ -69,7 +69,18 @@ const (
 	// A sequence number's top bits say which lane it is in. They are 0 for the
 	// main lane, and otherwise one more than the lane's rank.
 	laneShift = 56
-	mainRank  = 2 * DefaultPriority
+	mainRank  = standings * DefaultPriority
+)
+
+// standing orders the lanes of one priority. The highest is delivered first.
+type standing uint8
+
+const (
+	inTurn standing = iota
+	fallenDue
+	// resumed is for an entry that was at the front, and failed with no delay to serve.
+	resumed
+	standings = 3
 )
 
 func (l *lane) init(q *Queue, code uint64) {
@@ -123,11 +134,8 @@ func (tx *Tx) openLane(q *Queue, seq uint64) *lane {
 	return l
 }
 
-func (tx *Tx) laneFor(q *Queue, priority int, due bool) *lane {
-	rank := uint64(2 * priority)
-	if due {
-		rank++
-	}
+func (tx *Tx) laneFor(q *Queue, priority int, s standing) *lane {
+	rank := uint64(standings*priority) + uint64(s)
 	return tx.openLane(q, (rank+1)<<laneShift)
 }
 
@@ -178,6 +186,14 @@ func (tx *Tx) settle(l *lane, seq uint64, size int64) {
 	if s := l.inTail(seq); s != nil {
 		tx.forgive(l, seq, s.msg.receipt)
 		tx.evict(l, seq)
+	}
+	if x := l.q.extras; x != nil {
+		if x.values != nil {
+			x.values.settled(seq)
+		}
+		if x.history != nil {
+			delete(x.history.copies, seq)
+		}
 	}
 	l.bytes -= size
 	l.returned.Remove(seq, seq+1)

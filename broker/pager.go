@@ -105,7 +105,7 @@ func (b *Broker) sweep() {
 			tx.sweepNamed(q, q.swept != traffic)
 			if lapsed(q.nextExpiry, tx.now) {
 				b.expirers[q] = struct{}{}
-				b.scheduleKick.Wake()
+				b.expiryKick.Wake()
 			}
 		}
 		q.swept = traffic
@@ -230,10 +230,18 @@ const walkStep = 1024
 
 // walk visits the entries that are ready in a queue, lane by lane, until visit
 // returns false. It reads the store itself, so call it outside a Tx.
-func (b *Broker) walk(q *Queue, pub *Publisher, visit func(*Tx, *lane, Entry) bool) (err error) {
+func (b *Broker) walk(q *Queue, pub *Publisher, visit func(*Tx, *lane, Entry) bool) error {
+	return b.walkLanes(q, pub, func(*lane) bool { return true }, visit)
+}
+
+// walkLanes is walk for the lanes that are wanted.
+func (b *Broker) walkLanes(q *Queue, pub *Publisher, wanted func(*lane) bool, visit func(*Tx, *lane, Entry) bool) (err error) {
 	tx := b.Begin(pub)
 	defer func() { tx.End() }()
 	for _, l := range q.lanes {
+		if !wanted(l) {
+			continue
+		}
 		until := l.next
 		for seq, ok := l.ready.Next(0); ok && seq < until; seq, ok = l.ready.Next(seq) {
 			var page Page

@@ -191,7 +191,7 @@ func (tx *Tx) deliver(r *routed, check bool) {
 	}
 	for _, t := range r.targets {
 		if check && (t.queue.opts.KeepQoS0 || r.due != 0) {
-			if err := tx.fits(t.queue, m.Size(), r.due != 0); err != nil {
+			if err := tx.takes(t.queue, m, r.due != 0); err != nil {
 				tx.refuse(t.queue, err)
 				continue
 			}

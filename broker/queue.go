@@ -49,10 +49,11 @@ func (o *QueueOptions) exceeded(messages uint64, bytes int64) bool {
 // not entries: they wait beside the main lane, in memory only, and are merged
 // in at their place on delivery.
 type Queue struct {
-	name    string
-	opts    QueueOptions
-	claimed bool
-	deleted bool
+	name      string
+	opts      QueueOptions
+	claimed   bool
+	deleted   bool
+	isHistory bool // its messages go by their age alone
 
 	main  lane
 	lanes []*lane // in order of delivery
@@ -85,8 +86,8 @@ type Queue struct {
 type extras struct {
 	named      *named
 	groups     *[groupBuckets]*Consumer
-	lastValues map[keyHash]lastValue
-	history    *Queue
+	values     *valueIndex
+	history    *history
 	scheduled  load
 	nextDue    int64 // of a scheduled message
 	nextExpiry int64 // of an entry, if the queue has an expiry address
@@ -241,11 +242,11 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 	if q.extras == nil {
 		return
 	}
-	if q.lastValues = nil; q.scheduled.messages > 0 {
+	if q.values = nil; q.scheduled.messages > 0 {
 		tx.schedulerDue(q, 1) // to delete them
 	}
 	if q.history != nil {
-		tx.DeleteQueue(q.history)
+		tx.DeleteQueue(q.history.Queue)
 	}
 	if q.named != nil && !q.named.declared {
 		tx.Delete(definitionPrefix + q.named.Name)
@@ -269,15 +270,14 @@ func (tx *Tx) enqueue(q *Queue, m *Message, grant *Grant) {
 		return
 	}
 	q.counters.Accepted++
-	tx.place(q, m, grant, false)
+	tx.place(q, m, grant, inTurn)
 }
 
-// place adds an entry to the lane for its priority, or to the one ahead of that
-// if it has fallen due.
-func (tx *Tx) place(q *Queue, m *Message, grant *Grant, due bool) {
+// place adds an entry to the lane for its priority and standing.
+func (tx *Tx) place(q *Queue, m *Message, grant *Grant, s standing) {
 	l := &q.main
-	if q.opts.Priorities && (due || m.priority != 0) {
-		l = tx.laneFor(q, m.Priority(), due)
+	if q.opts.Priorities && (s != inTurn || m.priority != 0) {
+		l = tx.laneFor(q, m.Priority(), s)
 	}
 	seq := tx.push(l, m, grant)
 	if q.extras == nil && q.opts.LastValueKey == "" && q.opts.ExpiryAddress == "" {
@@ -289,8 +289,8 @@ func (tx *Tx) place(q *Queue, m *Message, grant *Grant, due bool) {
 	if q.opts.ExpiryAddress != "" {
 		q.extra().nextExpiry = earlier(q.extra().nextExpiry, m.Expires)
 	}
-	if q.extras != nil && q.history != nil && m.Attempts == 0 && !m.replayed {
-		tx.mirror(q.history, Entry{m, grant, seq})
+	if q.extras != nil && q.history != nil {
+		tx.record(q.history, Entry{m, grant, seq})
 	}
 }
 
@@ -304,7 +304,7 @@ func earlier(a, b int64) int64 {
 
 // lapsed reports whether a message with these times has expired in the queue.
 func (q *Queue) lapsed(received, expires, now int64) bool {
-	return lapsed(expires, now) || q.opts.MaxAge > 0 && received+q.opts.MaxAge.Milliseconds() < now
+	return lapsed(expires, now) && !q.isHistory || q.opts.MaxAge > 0 && received+q.opts.MaxAge.Milliseconds() < now
 }
 
 func (q *Queue) overflowing() bool {

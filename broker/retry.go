@@ -61,6 +61,9 @@ func (tx *Tx) retry(l *lane, e Entry, f Rejection) {
 		tx.b.count(q, Rejected, 1)
 	case exhausted && tx.reroute(q, e.Msg, policy.DeadLetterAddress, fmt.Sprintf("%s, on attempt %d", f.Reason, attempts)):
 		tx.b.count(q, MovedRejected, 1)
+	case q.takeBack(e.Seq):
+		tx.dropReplaced(l, e.Seq, e.Msg.Size())
+		return
 	default: // which includes a message that is in the dead-letter queue already
 		m := tx.copyOf(e.Msg)
 		if m.Attempts = uint16(attempts); attempts == 1 {
@@ -70,10 +73,16 @@ func (tx *Tx) retry(l *lane, e Entry, f Rejection) {
 		for n := 1; n < attempts && delay > 0 && delay < policy.MaxDelay; n++ {
 			delay = min(2*delay, policy.MaxDelay)
 		}
-		if delay > 0 && !f.Prompt {
+		switch {
+		case f.Prompt:
+			tx.place(q, m, e.Grant, resumed)
+		case delay > 0:
 			tx.schedule(q, m, e.Grant, tx.now+max(1, delay.Milliseconds()))
-		} else {
-			tx.place(q, m, e.Grant, true)
+			if q.rest(e.Seq, m); q.history != nil {
+				q.history.resting[m.Origin] = true
+			}
+		default:
+			tx.place(q, m, e.Grant, fallenDue)
 		}
 	}
 	tx.settle(l, e.Seq, e.Msg.Size())

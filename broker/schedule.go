@@ -69,13 +69,11 @@ func (tx *Tx) restoreScheduled(queues map[uint64]*Queue) error {
 	})
 }
 
-// runScheduler moves messages into their queues as they fall due, and to their
-// expiry addresses as they expire.
+// runScheduler moves messages into their queues as they fall due.
 func (b *Broker) runScheduler() {
 	pub := &Publisher{Waker: b.scheduleKick}
-	var rested time.Time
 	for {
-		var due, expiring []*Queue
+		var due []*Queue
 		tx := b.Begin(pub)
 		now, wait := tx.now, never
 		for q := range b.timed {
@@ -87,9 +85,6 @@ func (b *Broker) runScheduler() {
 				wait = min(wait, time.Duration(min(q.nextDue-now, maxDelay))*time.Millisecond)
 			}
 		}
-		if due == nil && time.Now().After(rested) {
-			expiring = tx.expiring()
-		}
 		for r := tx.End(); !r.Done(); {
 			if !b.sleep(never) {
 				return
@@ -98,12 +93,7 @@ func (b *Broker) runScheduler() {
 		for _, q := range due {
 			b.promote(q, now)
 		}
-		for _, q := range expiring {
-			start := time.Now()
-			b.expireAll(q, pub)
-			rested = time.Now().Add(expiryRest * time.Since(start))
-		}
-		if due == nil && expiring == nil && !b.sleep(wait) {
+		if due == nil && !b.sleep(wait) {
 			return
 		}
 	}
@@ -149,12 +139,21 @@ func (b *Broker) promote(q *Queue, now int64) {
 		if q.scheduled.remove(m.Size()); err != nil || q.deleted {
 			continue
 		}
+		if q.history != nil {
+			delete(q.history.resting, m.Origin)
+		}
+		if m.Attempts > 0 && q.isOvertaken(m) {
+			b.count(q, Replaced, 1)
+			continue
+		} else if m.Attempts == 0 && q.opts.LastValueKey != "" {
+			m.Time = tx.now // it is the newest value now, and must be so after a restart
+		}
 		m.receipt = tx.own()
 		if tx.Pin(int64(len(record.Value)), 1); min(m.QoS, grant.QoS) == 0 && !q.opts.KeepQoS0 {
 			q.counters.Accepted--
 			tx.enqueueVolatile(q, m, grant)
 		} else {
-			tx.place(q, m, grant, true)
+			tx.place(q, m, grant, fallenDue)
 		}
 	}
 	switch {
@@ -165,6 +164,30 @@ func (b *Broker) promote(q *Queue, now int64) {
 	case q.nextDue == 0 && q.scheduled.messages > 0:
 		b.count(q, Damaged, q.scheduled.messages)
 		q.scheduled = load{}
+	}
+}
+
+// runExpirer moves messages to their expiry addresses as they expire. It may
+// read whole backlogs, which scheduled messages must not wait for.
+func (b *Broker) runExpirer() {
+	pub := &Publisher{}
+	for {
+		select {
+		case <-b.expiryKick:
+		case <-b.closing:
+			return
+		}
+		tx := b.Begin(nil)
+		queues, start := tx.expiring(), time.Now()
+		tx.End()
+		for _, q := range queues {
+			b.expireAll(q, pub)
+		}
+		select {
+		case <-time.After(expiryRest * time.Since(start)):
+		case <-b.closing:
+			return
+		}
 	}
 }
 

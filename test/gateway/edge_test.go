@@ -19,9 +19,12 @@ import (
 type frail struct {
 	*storage.Store
 	failing atomic.Bool
-	broker  *broker.Broker
-	server  *stomp.Server
-	at      string
+	// While slow is set, a read of more than one entry counts itself, and waits for it to close.
+	slow   atomic.Pointer[chan struct{}]
+	reads  atomic.Int32
+	broker *broker.Broker
+	server *stomp.Server
+	at     string
 }
 
 func (f *frail) Commit(c *broker.Commit) error {
@@ -31,12 +34,20 @@ func (f *frail) Commit(c *broker.Commit) error {
 	return f.Store.Commit(c)
 }
 
+func (f *frail) Read(queue, from uint64, limit int64) (broker.Page, error) {
+	if slow := f.slow.Load(); slow != nil && limit > 1 {
+		f.reads.Add(1)
+		<-*slow
+	}
+	return f.Store.Read(queue, from, limit)
+}
+
 func startFrail(t *testing.T) *frail {
 	t.Helper()
 	t.Parallel()
 	_, log := NewLog(t)
 	f := &frail{Store: Must(storage.Open(storage.Options{Dir: t.TempDir(), MaxMessage: 1 << 20, Log: log}))(t)}
-	f.broker = Must(broker.New(f, broker.Options{Log: log}))(t)
+	f.broker = Must(broker.New(f, broker.Options{Log: log, Defaults: broker.QueueOptions{ExpiryAddress: "expired"}}))(t)
 	f.server = stomp.NewServer(f.broker, stomp.Options{Log: log})
 	l := Must(transport.Listen(transport.ListenOptions{Endpoint: Must(transport.ParseEndpoint("stomp://127.0.0.1:0"))(t), Log: log}))(t)
 	go l.Serve(func(c *transport.Conn) { f.server.Serve(c, front.Access{Anonymous: true}) }, nil)
@@ -102,6 +113,16 @@ func TestNonPersistentPartOfATransactionWaitsForTheCommit(t *testing.T) {
 	watcher.Take("mark")
 	f.failing.Store(false)
 	watcher.Take("part")
+}
+
+func TestScheduledMessagesDoNotWaitForTheSearchForExpiredOnes(t *testing.T) {
+	f := startFrail(t)
+	slow := make(chan struct{})
+	defer close(slow)
+	f.slow.Store(&slow)
+	c := ConnectStomp(t, f.at).Send("/queue/backlog", "stays").Send("/queue/backlog", "goes", "expiration:1")
+	Eventually(t, "the backlog is being read", func() bool { return f.reads.Load() > 0 })
+	c.Subscribe("/queue/q").Send("/queue/q", "due", "x-delay:10").Take("due")
 }
 
 // clog sends more to a destination than a socket holds, and returns how many messages.
