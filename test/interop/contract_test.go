@@ -164,7 +164,7 @@ func TestContractWithArtemis(t *testing.T) {
 func TestContractWithClassic(t *testing.T) {
 	t.Parallel()
 	amqp := rig.FreeAddress()
-	p := Run(rig.NewClassic(peers(t), t.TempDir(), "amqp://"+amqp))(t)
+	p := Run(rig.NewClassic(peers(t), t.TempDir(), "amqp://"+amqp+"?transport.transformer=jms"))(t)
 	upstream{scheme: "amqp", address: amqp, stomp: p.Address}.meets(t)
 	upstream{scheme: "stomp", address: p.Address, stomp: p.Address}.meets(t)
 }
