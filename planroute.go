@@ -71,6 +71,12 @@ func (p *plan) addInRoute(key string, c RouteConfig, b *bridgePlan) {
 	if r.Name == "" && r.Address != "" {
 		r.Name = r.Address
 	}
+	shares := func(other bridge.Route) bool {
+		return other.Label() == r.Label() && !other.FromQueue() && !r.FromQueue()
+	}
+	if b.speaks(transport.AMQP, transport.STOMP) && slices.ContainsFunc(b.In, shares) {
+		p.failf(key+".name", "another route has the subscription %q: remove one, or give each its own name", r.Label())
+	}
 	b.In = append(b.In, r)
 }
 

@@ -82,7 +82,9 @@ func (c *channel) accepted(f *flight, now time.Time) {
 	case queued > queueHigh:
 		c.limit = max(c.limit-f.size/2, minLimit)
 	}
-	c.allowed, c.unsaved = min(c.allowed+1, 1<<30), c.unsaved+1
+	if c.unsaved++; c.resting.IsZero() {
+		c.allowed = min(c.allowed+1, 1<<30)
+	}
 }
 
 // save has the acknowledgements written before they use up the window.

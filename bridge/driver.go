@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
+	"fmt"
 	"hash/crc32"
 	"slices"
 	"strconv"
@@ -184,6 +185,11 @@ type Options struct {
 	Window     int
 	MaxMessage int
 	In         []Route
+}
+
+// TooLarge returns the problem of an incoming message over MaxMessage.
+func (o *Options) TooLarge() error {
+	return fmt.Errorf("an incoming message was refused, as it is over mqtt.max_packet_size, %d bytes", o.MaxMessage)
 }
 
 // Login returns the login for a server. One in its URL comes first.

@@ -50,7 +50,10 @@ func (b *Bridge) localTopic(in *Incoming) string {
 			route = &b.config.In[i]
 		}
 	}
-	if route == nil || m.Topic == "" || !b.broker.Matches(broker.Match{Filter: m.Topic, Selector: route.Selector}, m) {
+	if route == nil || m.Topic == "" {
+		return ""
+	}
+	if in.Route != nil && !route.FromQueue() && !b.broker.Matches(broker.Match{Filter: m.Topic, Selector: route.Selector}, m) {
 		return ""
 	}
 	local := route.AddPrefix + route.strip(m.Topic)

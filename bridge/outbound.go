@@ -56,7 +56,7 @@ func (u *uplink) attach(index int) {
 		s.consumer, u.sources = tx.Consume(l.queue, u.wake, terms), append(u.sources, s)
 	}
 	slices.SortStableFunc(u.sources, func(a, b *source) int { return cmp.Compare(b.rank, a.rank) })
-	u.channels = make([]channel, len(lanes))
+	u.channels = make([]channel, max(1, len(lanes)))
 	for i := range u.channels {
 		if u.channels[i] = (channel{limit: firstLimit, allowed: math.MaxInt32}); u.trial.wary {
 			u.channels[i].allowed = 1
@@ -218,13 +218,18 @@ func (u *uplink) settle(outcomes []Outcome) (err error) {
 			refused, refusal = s.lane, fmt.Errorf("a message is dead-lettered: %w", o.Reason)
 			tx.Reject(s.consumer, f.seq, broker.Rejection{Reason: "the upstream will not take it: " + o.Reason.Error(), Final: true})
 		case Deferred, Doubted:
-			if u.terms.Starved == nil { // a new link sends it again, and all that followed it
+			if u.terms.Starved == nil && verdict == Deferred { // a new link sends it again, and all that followed it
 				err = fmt.Errorf("%w: %w", ErrStalled, o.Reason)
 				continue
 			}
 			refused, refusal = s.lane, fmt.Errorf("the route %q is waiting: %w", s.route.Label(), o.Reason)
 			tx.Release(s.consumer, f.seq)
-			c.resting, c.allowed = now.Add(deferredPause), 1
+			if c.resting.IsZero() {
+				c.allowed = 1
+			}
+			if c.resting = now.Add(deferredPause); verdict == Doubted { // later ones go with it, to show whether it is the message
+				c.allowed = max(c.allowed, u.trial.record(f).doubts-1)
+			}
 		}
 		f.source, s.bytes = nil, s.bytes-f.size
 	}

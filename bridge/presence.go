@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"math"
+	"sync/atomic"
 	"time"
 
 	"weir/broker"
@@ -43,7 +44,7 @@ func (b *Bridge) openPresence() {
 	tx := b.broker.Begin(nil)
 	defer tx.End()
 	route := &Route{Name: "$status", QoS: 1, Priority: math.MaxInt16, Essential: true}
-	b.presence = &lane{route: route, queue: tx.Declare(route.QueueName(b.config.Name), broker.QueueOptions{LastValueKey: broker.TopicKey})}
+	b.presence = &lane{route: route, mutedUntil: new(atomic.Int64), queue: tx.Declare(route.QueueName(b.config.Name), broker.QueueOptions{LastValueKey: broker.TopicKey})}
 }
 
 // announce publishes the state for as long as a link lasts.
@@ -58,9 +59,13 @@ func (b *Bridge) announce(ctx context.Context) {
 		}
 		m := &broker.Message{Topic: b.config.Presence.Topic, QoS: 1, Retain: true, Props: props.Append(nil, props.Property{Kind: props.ContentType, Value: "application/json"})}
 		m.Payload, _ = json.Marshal(now) // it always encodes
-		tx := b.broker.Begin(nil)
-		tx.Enqueue(b.presence.queue, m)
-		tx.End()
+		if time.Now().Unix() < b.presence.mutedUntil.Load() {
+			b.note(func(s *Status) { s.Error = "the server hangs up on status_topic, which is left out for an hour" })
+		} else {
+			tx := b.broker.Begin(nil)
+			tx.Enqueue(b.presence.queue, m)
+			tx.End()
+		}
 		select {
 		case <-ticker.C:
 		case <-ctx.Done():

@@ -2,10 +2,15 @@ package bridge
 
 import (
 	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
 	"strings"
+	"sync/atomic"
 
 	"weir/broker"
 	"weir/broker/address"
+	"weir/broker/topic"
 )
 
 // TopicField stands, in a Route's Address, for the message's topic in dotted spelling.
@@ -56,12 +61,27 @@ func (r *Route) FixedAddress() bool {
 	return r.Address != "" && !strings.Contains(r.Address, TopicField)
 }
 
-// Address returns where a message goes, on a server with dotted addresses.
-func (o *Outgoing) Address() string {
+// Address returns where a message goes, on a server with dotted addresses. What
+// the server would read as syntax in a topic is escaped: for ActiveMQ Classic
+// that includes lists and options.
+func (o *Outgoing) Address(classic bool) string {
 	if o.Route.FixedAddress() {
 		return o.Route.Address
 	}
-	return strings.ReplaceAll(cmp.Or(o.Route.Address, TopicField), TopicField, address.Dotted(o.Route.AddPrefix+o.Topic))
+	dotted := strings.ReplaceAll(address.Dotted(o.Route.AddPrefix+o.Topic), "::", ":%3A")
+	if classic {
+		dotted = strings.ReplaceAll(strings.ReplaceAll(dotted, ",", "%2C"), "?", "%3F")
+	}
+	return strings.ReplaceAll(cmp.Or(o.Route.Address, TopicField), TopicField, dotted)
+}
+
+// FromQueue reports whether an in route reads a queue, which others may read too.
+// Its selector is then for the server to apply.
+func (r *Route) FromQueue() bool { return r.Anycast || strings.Contains(r.Address, "::") }
+
+// Subscription returns the name of an in route's durable subscription, in letters that every server takes.
+func (r *Route) Subscription() string {
+	return regexp.MustCompile(`[^A-Za-z0-9-]`).ReplaceAllStringFunc(r.Label(), func(c string) string { return fmt.Sprintf("_%x", c) })
 }
 
 // Source returns the address that an in route takes from, with the server's own
@@ -74,24 +94,28 @@ func (r *Route) Source(rest string) string {
 }
 
 // TopicOf returns the topic of a message that an in route took from an address,
-// in any server's spelling, or "" if it has none that can be published to.
+// in any server's spelling. One that names none within the filter gets the start
+// of the route's own, up to any wildcard.
 func (r *Route) TopicOf(sentTo string) string {
+	start := r.Filter
 	for _, text := range []string{sentTo, r.Address} {
 		text = strings.Replace(strings.Replace(text, "/queues/", "/queue/", 1), "/exchanges/", "/exchange/", 1)
-		if d, err := address.Parse(text); err == nil && !d.IsFilter() {
+		if d, err := address.Parse(text); err == nil && !d.IsFilter() && topic.Match(r.Filter, d.Address) {
 			return d.Address
+		} else if err == nil && text == r.Address && r.Filter == "#" {
+			start = d.Address
 		}
 	}
-	if strings.ContainsAny(r.Filter, "+#") {
-		return ""
-	}
-	return r.Filter
+	levels := append(strings.Split(start, "/"), "#")
+	return cmp.Or(strings.Join(levels[:slices.IndexFunc(levels, func(l string) bool { return l == "+" || l == "#" })], "/"), "unaddressed")
 }
 
 // lane is an out route's queue.
 type lane struct {
 	route *Route
 	queue *broker.Queue
+	// mutedUntil is for the presence's lane alone: a Unix time, after a server has hung up on it.
+	mutedUntil *atomic.Int64
 	// The rest is guarded by Bridge.mu.
 	downgraded uint64
 	problem    string

@@ -19,12 +19,18 @@ import (
 // After two strikes the message is passed over for the next. It is condemned
 // when it fails again on a link that has just taken another or, if it is the
 // only one there is, for the third time.
+//
+// A message that the server refuses without a cause is a suspect too. It is
+// tried again, and condemned if the server meanwhile takes others.
 type trial struct {
+	timeout  time.Duration
+	accepted uint64
 	wary     bool
 	suspects map[suspect]*record
 	dwell    time.Duration
 
 	// These are for one link.
+	starved   func(channel int) bool
 	idleUntil time.Time
 	passed    []heldBack
 	// vouched is set once the server has taken a message, and alone once no
@@ -37,7 +43,10 @@ const (
 	passAfter  = 2
 	maxStrikes = 3
 	maxCleared = 64
+	maxDoubts  = 20
 	minDwell   = 500 * time.Millisecond
+	// A message up to this size is written at once, if there is credit for it.
+	smallMessage = 64 << 10
 )
 
 type suspect struct {
@@ -45,8 +54,17 @@ type suspect struct {
 	seq uint64
 }
 
+// suspectOf names a message. Each state that the presence publishes stands for the last.
+func suspectOf(l *lane, seq uint64) suspect {
+	if l.mutedUntil != nil {
+		seq = 0
+	}
+	return suspect{l, seq}
+}
+
 type record struct {
 	strikes, doubts int
+	accepted        uint64 // the trial's, at the last doubt
 	condemned       error
 }
 
@@ -58,7 +76,8 @@ type heldBack struct {
 // errSuspect ends a link that a message may have brought down.
 var errSuspect = errors.New("a message may be the cause")
 
-func (t *trial) begin(now time.Time) {
+func (t *trial) begin(now time.Time, timeout time.Duration, starved func(int) bool) {
+	t.timeout, t.starved = timeout, starved
 	t.idleUntil, t.passed, t.vouched, t.alone, t.cleared = now.Add(t.dwell), nil, false, false, 0
 }
 
@@ -72,16 +91,21 @@ func (t *trial) allow(channels []channel, now time.Time) (entries int, at time.T
 	case now.Before(t.idleUntil):
 		return 0, t.idleUntil
 	}
-	if _, count := inFlight(channels); count > 0 {
-		return 0, at
+	if _, count := t.inFlight(channels, now); count > 0 {
+		return 0, now.Add(minDwell)
 	}
 	return 1, at
 }
 
-func inFlight(channels []channel) (one *flight, count int) {
+// inFlight leaves out the messages that are waiting for credit: the server has not seen them.
+func (t *trial) inFlight(channels []channel, now time.Time) (one *flight, count int) {
 	for i := range channels {
-		if n := channels[i].flights.Len(); n > 0 {
-			one, count = channels[i].flights.At(0), count+n
+		if channels[i].flights.Len() == 0 {
+			continue
+		}
+		f := channels[i].flights.At(0)
+		if age := now.Sub(f.sent); !t.starved(i) || age < minDwell || f.size > smallMessage && age < t.timeout {
+			one, count = f, count+channels[i].flights.Len()
 		}
 	}
 	return one, count
@@ -92,11 +116,13 @@ func (t *trial) admit(tx *broker.Tx, s *source, seq uint64) bool {
 	if len(t.suspects) == 0 {
 		return true
 	}
-	switch r := t.suspects[suspect{s.lane, seq}]; {
+	switch r := t.suspects[suspectOf(s.lane, seq)]; {
 	case r == nil:
 	case r.condemned != nil:
 		tx.Reject(s.consumer, seq, broker.Rejection{Reason: "the upstream hangs up on it: " + r.condemned.Error(), Final: true})
-		t.acquit(suspect{s.lane, seq})
+		if t.acquit(suspectOf(s.lane, seq)); s.mutedUntil != nil {
+			s.mutedUntil.Store(time.Now().Add(time.Hour).Unix())
+		}
 		return false
 	case r.strikes >= passAfter && !t.vouched && !t.alone:
 		t.passed = append(t.passed, heldBack{s.consumer, seq})
@@ -136,7 +162,7 @@ func (t *trial) nothingElse(tx *broker.Tx) bool {
 }
 
 func (t *trial) record(f *flight) *record {
-	key := suspect{f.source.lane, f.seq}
+	key := suspectOf(f.source.lane, f.seq)
 	if t.suspects == nil {
 		t.suspects = map[suspect]*record{}
 	}
@@ -151,18 +177,20 @@ func (t *trial) judge(tx *broker.Tx, f *flight, verdict Verdict) Verdict {
 	switch verdict {
 	case Doubted:
 		r := t.record(f)
-		if r.doubts++; r.doubts < maxStrikes {
+		othersPass := t.accepted > r.accepted
+		r.doubts, r.accepted = r.doubts+1, t.accepted
+		if (r.doubts < maxStrikes || !othersPass) && (r.doubts < maxDoubts || len(t.suspects) > 1) {
 			return Doubted
 		}
 		verdict = Rejected
 	case Accepted:
-		t.vouched, t.wary = true, false
+		t.vouched, t.wary, t.accepted = true, false, t.accepted+1
 		t.recall(tx)
 	case Deferred:
 		return verdict
 	case Rejected, Looped:
 	}
-	if key := (suspect{f.source.lane, f.seq}); t.suspects[key] != nil {
+	if key := suspectOf(f.source.lane, f.seq); t.suspects[key] != nil {
 		t.acquit(key)
 	} else if t.cleared++; t.open() && t.cleared > maxCleared { // the suspects have expired, or been dropped
 		t.suspects, t.dwell = nil, 0
@@ -172,7 +200,7 @@ func (t *trial) judge(tx *broker.Tx, f *flight, verdict Verdict) Verdict {
 
 // hungUp notes that the server closed the link, and returns the error to go on with.
 func (t *trial) hungUp(channels []channel, cause error) error {
-	f, count := inFlight(channels)
+	f, count := t.inFlight(channels, time.Now())
 	t.wary = count > 0
 	if count == 0 { // nothing can be blamed for this one
 		t.suspects, t.dwell = nil, 0
@@ -187,7 +215,7 @@ func (t *trial) hungUp(channels []channel, cause error) error {
 	if r.strikes > passAfter && t.vouched || r.strikes >= maxStrikes && t.alone && len(t.suspects) == 1 {
 		r.condemned = cause
 	}
-	t.dwell = max(minDwell, 2*time.Since(f.sent))
+	t.dwell = max(minDwell, 2*min(time.Since(f.sent), t.timeout))
 	if len(t.suspects) > maxStrikes && !t.vouched { // it seems to hang up on everything
 		return cause
 	}

@@ -63,7 +63,7 @@ func newUplink(b *Bridge, link Link, index int) *uplink {
 	}
 	u.publisher = broker.Publisher{Owner: b.owner(), Waker: u.wake, InOrder: true}
 	u.settler.Waker = u.wake
-	u.trial.begin(now)
+	u.trial.begin(now, b.config.Timeout, u.starved)
 	u.attach(index)
 	return u
 }

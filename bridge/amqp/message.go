@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"maps"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -75,10 +74,11 @@ func (d dialect) target(route *bridge.Route) (string, *amqp.SenderOptions) {
 
 func (d dialect) source(route *bridge.Route) (string, *amqp.ReceiverOptions) {
 	opts := &amqp.ReceiverOptions{Credit: credit, SourceCapabilities: capability(route), RequestedSenderSettleMode: amqp.SenderSettleModeUnsettled.Ptr()}
-	if !route.Anycast && !strings.Contains(route.Address, "::") {
+	if !route.FromQueue() {
 		// The subscription is known by the container's name and the link's.
-		opts.Name = regexp.MustCompile(`[^\w-]`).ReplaceAllString(route.Label(), "_")
-		opts.SourceDurability, opts.SourceExpiryPolicy = amqp.DurabilityUnsettledState, amqp.ExpiryPolicyNever
+		opts.Name, opts.SourceDurability, opts.SourceExpiryPolicy = route.Subscription(), amqp.DurabilityUnsettledState, amqp.ExpiryPolicyNever
+	} else if route.Selector != nil {
+		opts.Filters = []amqp.LinkFilter{amqp.NewSelectorFilter(route.Selector.String())}
 	}
 	rest := "#"
 	if d == classic {
@@ -90,7 +90,7 @@ func (d dialect) source(route *bridge.Route) (string, *amqp.ReceiverOptions) {
 // outgoing converts a message, so that the server's JMS, STOMP and MQTT consumers
 // each find its headers where they look.
 func (s *sender) outgoing(o *bridge.Outgoing) *amqp.Message {
-	m, to := o.Msg, s.dialect.spell(o.Address(), o.Route.Anycast)
+	m, to := o.Msg, s.dialect.spell(o.Address(s.dialect == classic), o.Route.Anycast)
 	extra := map[string]any{}
 	out := &amqp.Message{
 		Data: [][]byte{m.Payload}, ApplicationProperties: extra,

@@ -48,7 +48,7 @@ func (l *link) Send(batch []bridge.Outgoing) ([]bridge.Outcome, error) {
 	s := l.senders[batch[0].Channel]
 	if s == nil {
 		// The window bounds what is given to it, so Send never waits.
-		s = &sender{link: l, route: batch[0].Route, batches: make(chan []bridge.Outgoing, l.Window), written: make(chan written, artemisLinks*credit)}
+		s = &sender{link: l, route: batch[0].Route, batches: make(chan []bridge.Outgoing, l.Window), written: make(chan written, artemisLinks*1000)}
 		l.senders[batch[0].Channel] = s
 		go s.write()
 		go s.await()

@@ -21,7 +21,8 @@ import (
 )
 
 const (
-	credit = 1000
+	// credit is how many messages an in route lets be on their way.
+	credit = 200
 	// artemisIDs is how many duplicate identifiers Artemis keeps for an address, by default.
 	artemisIDs = 20_000
 )
@@ -160,9 +161,9 @@ func (l *link) Close() {
 
 // consume brings an in route's messages, and attaches again if the server detaches it.
 func (l *link) consume(route *bridge.Route) {
-	if l.dialect == rabbitMQ && !route.Anycast && !strings.HasPrefix(route.Address, "/") {
+	if l.dialect == rabbitMQ && (route.Selector != nil || !route.Anycast && !strings.HasPrefix(route.Address, "/")) {
 		l.report(func(a *bridge.Arrivals) {
-			a.Problem = fmt.Errorf(`the in route %q gets nothing, since RabbitMQ sends only from queues: bind one there, and set address and routing = "anycast"`, route.Label())
+			a.Problem = fmt.Errorf(`the in route %q gets nothing: RabbitMQ sends only whole queues, so it needs address, routing = "anycast" and no selector`, route.Label())
 		})
 		return
 	}
@@ -172,12 +173,7 @@ func (l *link) consume(route *bridge.Route) {
 		for err == nil {
 			var m *amqp.Message
 			if m, err = receiver.Receive(l.ctx, nil); err == nil {
-				in := l.incoming(route, m)
-				l.report(func(a *bridge.Arrivals) {
-					l.lastIn++
-					in.ID, l.accepts[l.lastIn] = l.lastIn, func() error { return receiver.AcceptMessage(l.ctx, m) }
-					a.Messages, a.Pinned = append(a.Messages, in), a.Pinned+in.Msg.Size()
-				})
+				err = l.deliver(route, receiver, m)
 			}
 		}
 		if !l.lost(err) {
@@ -189,4 +185,18 @@ func (l *link) consume(route *bridge.Route) {
 			return
 		}
 	}
+}
+
+func (l *link) deliver(route *bridge.Route, receiver *amqp.Receiver, m *amqp.Message) error {
+	in := l.incoming(route, m)
+	if len(in.Msg.Payload) > l.MaxMessage {
+		l.report(func(a *bridge.Arrivals) { a.Problem = l.TooLarge() })
+		return receiver.RejectMessage(l.ctx, m, &amqp.Error{Condition: amqp.ErrCondMessageSizeExceeded})
+	}
+	l.report(func(a *bridge.Arrivals) {
+		l.lastIn++
+		in.ID, l.accepts[l.lastIn] = l.lastIn, func() error { return receiver.AcceptMessage(l.ctx, m) }
+		a.Messages, a.Pinned = append(a.Messages, in), a.Pinned+in.Msg.Size()
+	})
+	return nil
 }

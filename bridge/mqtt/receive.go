@@ -86,9 +86,11 @@ func (l *link) acknowledged(f wire.Frame, into *bridge.Arrivals) error {
 	switch ack.Reason {
 	case wire.NotAuthorized, wire.BadTopic, wire.BadPayloadFormat, wire.PacketTooLarge:
 		o.Verdict, o.Reason = bridge.Rejected, &wire.Error{Reason: ack.Reason}
+	case wire.QuotaExceeded, 0x91: // which is "packet identifier in use"
+		o.Verdict, o.Reason = bridge.Deferred, &wire.Error{Reason: ack.Reason}
 	default:
 		if ack.Reason.Failed() {
-			o.Verdict, o.Reason = bridge.Deferred, &wire.Error{Reason: ack.Reason}
+			o.Verdict, o.Reason = bridge.Doubted, &wire.Error{Reason: ack.Reason}
 		}
 	}
 	into.Outcomes = append(into.Outcomes, o)

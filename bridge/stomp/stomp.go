@@ -5,9 +5,7 @@ package stomp
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
-	"regexp"
 	"strconv"
 	"strings"
 	"sync"
@@ -21,13 +19,16 @@ import (
 )
 
 const (
-	prefetch = 1000
 	// artemisIDs is how many duplicate identifiers Artemis keeps for an address, by default.
 	artemisIDs = 20_000
 )
 
 // Upstream implements bridge.Upstream.
-type Upstream struct{ bridge.Options }
+type Upstream struct {
+	bridge.Options
+	mu       sync.Mutex
+	refusals map[int]refusal // by in route
+}
 
 // link implements bridge.Link.
 type link struct {
@@ -37,13 +38,16 @@ type link struct {
 	// product is the start of the server header.
 	product string
 	out     []byte
+	// unsubscribed lists the in routes that it has yet to ask for.
+	unsubscribed []int
 
 	in    frame.Reader
 	frame frame.Frame
 
-	mu     sync.Mutex
-	acks   map[uint64][]byte // the ACK frame of each incoming message
-	lastIn uint64
+	// These are guarded by Upstream.mu.
+	acks    map[uint64][]byte // the frame that settles each incoming message
+	lastIn  uint64
+	problem error
 }
 
 // Connect implements bridge.Upstream.
@@ -96,10 +100,13 @@ func (l *link) handshake(server transport.Endpoint, role bridge.Role) error {
 	}
 	l.in.Version = l.version
 	l.product, _, _ = strings.Cut(strings.Clone(l.frame.Get("server")), "/")
-	for i := 0; i < len(l.In) && err == nil && role == (bridge.Role{}); i++ {
-		err = l.write(l.subscription(i))
+	for i := 0; i < len(l.In) && role == (bridge.Role{}); i++ {
+		l.unsubscribed = append(l.unsubscribed, i)
 	}
-	return err
+	if len(l.unsubscribed) == 0 {
+		return nil
+	}
+	return l.Ping() // whose answer brings any problem with them to light
 }
 
 func serverError(f *frame.Frame) error {
@@ -127,26 +134,6 @@ func (l *link) destination(address string, anycast bool, typeHeader string) []fr
 	return []frame.Header{header("destination", prefix+address)}
 }
 
-func (l *link) subscription(i int) frame.Frame {
-	route, rest := &l.In[i], "#"
-	if l.product == "ActiveMQ" {
-		rest = ">"
-	}
-	headers := append(l.destination(route.Source(rest), route.Anycast, "subscription-type"),
-		header("id", strconv.Itoa(i)), header("ack", "client-individual"), header("prefetch-count", strconv.Itoa(prefetch)))
-	if l.isArtemis() {
-		headers = append(headers, header("consumer-window-size", strconv.Itoa(1<<20)))
-	}
-	switch name := regexp.MustCompile(`[^\w-]`).ReplaceAllString(route.Label(), "_"); {
-	case route.Anycast || strings.Contains(route.Address, "::"):
-	case l.product == "RabbitMQ":
-		headers = append(headers, header("durable", "true"), header("auto-delete", "false"), header("x-queue-name", l.ClientID+"."+name))
-	default:
-		headers = append(headers, header("durable-subscription-name", name), header("activemq.subscriptionName", name))
-	}
-	return frame.Frame{Command: "SUBSCRIBE", Headers: headers}
-}
-
 func (l *link) Terms() bridge.Terms {
 	terms := bridge.Terms{Protocol: strings.TrimSpace("STOMP " + l.version.String() + " " + l.product), Window: l.Window, KeepAlive: l.KeepAlive, Overhead: 220}
 	if l.isArtemis() {
@@ -158,10 +145,10 @@ func (l *link) Terms() bridge.Terms {
 }
 
 func (l *link) Send(batch []bridge.Outgoing) ([]bridge.Outcome, error) {
-	out, f := l.out[:0], frame.Frame{Command: "SEND"}
+	out, f := l.appendSubscriptions(l.out[:0]), frame.Frame{Command: "SEND"}
 	for i := range batch {
 		o := &batch[i]
-		f.Headers = append(append(f.Headers[:0], l.destination(o.Address(), o.Route.Anycast, "destination-type")...),
+		f.Headers = append(append(f.Headers[:0], l.destination(o.Address(l.product == "ActiveMQ"), o.Route.Anycast, "destination-type")...),
 			header("receipt", strconv.FormatUint(o.ID, 10)), header("persistent", "true"), header(broker.DuplicateHeader, o.DuplicateID()),
 			header(bridge.TopicHeader, o.Msg.Topic), header(bridge.GatewayHeader, l.Gateway), header(bridge.ReceivedHeader, strconv.FormatInt(o.Received, 10)))
 		if o.Replay {
@@ -194,9 +181,11 @@ func isControl(key string) bool {
 	return key == "destination-type" || key == "expires" || key == "expiration" || key == "retain"
 }
 
-// Ping begins and aborts a transaction: STOMP has no ping, but that gets a receipt.
+// ping begins and aborts a transaction: STOMP has no ping, but that gets a receipt.
+const ping = "BEGIN\ntransaction:ping\n\n\x00ABORT\ntransaction:ping\nreceipt:ping\n\n\x00"
+
 func (l *link) Ping() error {
-	return l.conn.SendMoving([]byte("BEGIN\ntransaction:ping\n\n\x00ABORT\ntransaction:ping\nreceipt:ping\n\n\x00"), l.Timeout)
+	return l.conn.SendMoving(append(l.appendSubscriptions(nil), ping...), l.Timeout)
 }
 
 func (l *link) Confirm(ids []uint64) error {
@@ -212,56 +201,3 @@ func (l *link) Confirm(ids []uint64) error {
 
 func (l *link) Goodbye() { _ = l.write(frame.Frame{Command: "DISCONNECT"}) } // it is closing either way
 func (l *link) Close()   { l.conn.Close() }
-
-func (l *link) Receive(into *bridge.Arrivals) error {
-	readErr := l.conn.Receive(l.in.Feed)
-	for into.Pinned = int64(l.in.Size); ; {
-		f := &l.frame
-		whole, err := l.in.Next(f)
-		switch into.Midway = l.in.Midway(); {
-		case !whole:
-			return cmp.Or(err, readErr)
-		case f.Command == "RECEIPT":
-			if id, err := strconv.ParseUint(f.Get("receipt-id"), 10, 64); err == nil {
-				into.Outcomes = append(into.Outcomes, bridge.Outcome{ID: id})
-			}
-		case f.Command == "MESSAGE":
-			l.delivered(f, into)
-		default:
-			return l.failed(f)
-		}
-	}
-}
-
-// failed returns the error for an ERROR frame. STOMP has no codes, so a server
-// that has no room is known by its words.
-func (l *link) failed(f *frame.Frame) error {
-	err := serverError(f)
-	if f.Get("receipt-id") == "" && len(l.In) > 0 || regexp.MustCompile(`(?i)full|limit\b.*reached|at its limit|resource|stopping|shutting|shutdown`).MatchString(err.Error()) {
-		return errors.Join(bridge.ErrStalled, err)
-	}
-	return err
-}
-
-func (l *link) delivered(f *frame.Frame, into *bridge.Arrivals) {
-	ack := frame.Frame{Command: "ACK", Headers: []frame.Header{header("id", f.Get("ack"))}}
-	if l.version != frame.V12 {
-		ack.Headers = []frame.Header{header("message-id", f.Get("message-id")), header("subscription", f.Get("subscription"))}
-	}
-	l.mu.Lock()
-	l.lastIn++
-	in := bridge.Incoming{ID: l.lastIn, Msg: broker.Message{Payload: f.Body, QoS: 1}}
-	l.acks[in.ID] = ack.Append(nil, l.version)
-	l.mu.Unlock()
-	if i, err := strconv.Atoi(f.Get("subscription")); err == nil && i >= 0 && i < len(l.In) {
-		in.Route = &l.In[i]
-		in.Msg.Topic = in.Route.TopicOf(f.Get("destination"))
-	}
-	draft := front.Draft{Message: &in.Msg, Broker: l.Broker}
-	for _, h := range f.Headers {
-		if !frame.IsFraming(h.Key) && h.Key != "persistent" && !bridge.IsSpent(h.Key) {
-			_ = draft.Add(h.Key, h.Value) // a header that makes no sense here is left out
-		}
-	}
-	into.Messages = append(into.Messages, in)
-}

@@ -130,6 +130,84 @@ func TestCloudProfilesApplyTheirLimitsBeforeSending(t *testing.T) {
 	}
 }
 
+func TestServerThatHangsUpOnTheStatusTopicStillGetsTheRest(t *testing.T) {
+	t.Parallel()
+	upstream := startTouchy(t, func(m *wire.Message) bool { return m.Topic == "fleet" })
+	g := Start(t, bridgeTo+"status_topic = \"fleet\""+plantOut, upstream.Addr())
+	publishNumbers(Connect(t, g.Address, 5, "pub"), 0, 5)
+	awaitAccount(t, g, "5 accepted, 5 delivered, 0 waiting, 0 dead")
+	Eventually(t, "the status says why", func() bool { return strings.Contains(g.Status().Bridges[0].Error, "hangs up on status_topic") })
+}
+
+func TestRefusalWithoutACauseCondemnsOnlyIfOthersPass(t *testing.T) {
+	t.Parallel()
+	upstream := mockUpstream(t)
+	g := Start(t, bridgeTo+"max_in_flight = 3"+plantOut, upstream.Addr())
+	publishNumbers(Connect(t, g.Address, 5, "pub"), 0, 20)
+	server, began := Accept(t, upstream), 0
+	for next := 1; next < 20; {
+		m := server.Message()
+		if string(m.Payload) == "0" {
+			began++
+		}
+		if string(m.Payload) == "0" || began <= 4 { // at first it refuses everything
+			Equal(t, "dead letters", g.Queue("queue/DLQ").Depth, 0)
+			server.Send(wire.Ack{Type: wire.Puback, ID: m.ID, Reason: wire.Unspecified}.Append(nil, 5))
+			continue
+		}
+		Equal(t, "the next", string(m.Payload), fmt.Sprint(next))
+		server.Ack(wire.Puback, m.ID)
+		next++
+	}
+	awaitAccount(t, g, "20 accepted, 19 delivered, 0 waiting, 1 dead")
+}
+
+func TestStrayAcknowledgementIsIgnored(t *testing.T) {
+	t.Parallel()
+	upstream := mockUpstream(t)
+	g := Start(t, bridgeTo+plantIn, upstream.Addr())
+	server := Accept(t, upstream)
+	server.Frame(wire.Subscribe)
+	server.Ack(wire.Puback, 1)
+	server.Publish(Text("plant/a", 1, "after"))
+	Equal(t, "received", g.Status().Bridges[0].Received, 1)
+}
+
+func TestStompBridgeOutlastsOddNamesARefusedRouteAndALargeMessage(t *testing.T) {
+	t.Parallel()
+	address := rig.FreeAddress()
+	upstream := Start(t, "[[listener]]\nurl = \"stomp://%s\"", address)
+	far := ConnectStomp(t, address).Subscribe("/topic/plant.#")
+	g := Start(t, `[mqtt]
+max_packet_size = "1KiB"
+[[bridge]]
+name = "dc"
+servers = ["stomp://%s"]
+[[bridge.out]]
+filter = "plant/#"
+[[bridge.in]]
+filter = "命令/#"
+[[bridge.in]]
+filter = "配置/#"
+[[bridge.in]]
+address = "jobs"
+routing = "anycast"
+selector = "site = 'a'"
+[[bridge.in]]
+address = "wild.#"
+routing = "anycast"`, address)
+	near := Connect(t, g.Address, 5, "near").Subscribe("配置/#", 0).Subscribe("jobs", 0)
+	Connect(t, g.Address, 5, "pub").Publish(Text("plant/fe80::1/full", 1, "up"))
+	Equal(t, "its topic", far.Take("up").Get("weir_topic"), "plant/fe80::1/full")
+	Eventually(t, "the status names the route", func() bool { return strings.Contains(g.Status().Bridges[0].Error, `"wild.#" gets nothing`) })
+
+	far.Send("/topic/配置.a", strings.Repeat("x", 1<<20)).Send("/topic/配置.a", "small")
+	near.Take("small")
+	far.Send("/queue/jobs", "theirs", "site:b").Send("/queue/jobs", "ours", "site:a")
+	near.Take("ours")
+	Eventually(t, "the others stay upstream", func() bool { return upstream.Queue("queue/jobs").Depth == 1 && upstream.Queue("queue/DLQ").Depth == 1 })
+}
+
 // The server follows MQTT 4.3.3: it delivers a message unless it holds its identifier.
 func TestQoS2CrossesOnceWhereverTheLinkIsCutOrTheGatewayRestarts(t *testing.T) {
 	t.Parallel()

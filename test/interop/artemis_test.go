@@ -10,6 +10,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/Azure/go-amqp"
+
 	"weir/bridge"
 	"weir/broker/mqtt/wire"
 	"weir/broker/props"
@@ -162,6 +164,8 @@ func TestArtemisConsumersSeeHeadersAndAFullAddressStallsNoOther(t *testing.T) {
 		Address: rig.FreeAddress(), Settings: readingsAddresses, Acceptors: `<acceptor name="mqtt">tcp://` + mqtt + `?protocols=MQTT</acceptor>`,
 	}.New(peers(t), t.TempDir()))(t)
 	Eventually(t, "it serves MQTT", (&rig.Process{Address: mqtt}).Listening)
+	link := Must(rig.NewLink(artemis.Address, 0))(t)
+	defer link.Close()
 	g := Start(t, `[[bridge]]
 name = "dc"
 servers = ["amqp://%s"]
@@ -177,9 +181,15 @@ address = "sites.{topic}"
 [[bridge.out]]
 filter = "one"
 address = "all::historian"
-routing = "multicast"`, artemis.Address)
-	Readings(t, load.Target{URL: g.URL()}, 1, 1000, 0, 5000)
-	Eventually(t, "the status names the route", func() bool { return strings.Contains(g.Status().Bridges[0].Routes[0].Problem, "may be full") })
+routing = "multicast"`, link.Address())
+	Readings(t, load.Target{URL: g.URL()}, 1, 1000, 0, 10_000)
+	for connects := range uint64(3) { // nor does it after flaps
+		Eventually(t, "the status says why", func() bool {
+			b := g.Status().Bridges[0]
+			return b.Connects == connects+1 && strings.Contains(b.Error, "may be full")
+		})
+		link.Cut()
+	}
 
 	overStomp, overMQTT := ConnectStomp(t, artemis.Address).Subscribe("/topic/sites.line.#"), Connect(t, mqtt, 5, "far")
 	overMQTT.Request(0, wire.Filter{Filter: "sites/line/0"})
@@ -201,7 +211,41 @@ routing = "multicast"`, artemis.Address)
 	Eventually(t, "it is delivered", func() bool { return g.Status().Bridges[0].Routes[2].Delivered == 1 })
 	held, seen := drain(t, artemis, "small.queue", "all::dashboard", "all::historian")
 	Equal(t, "one queue of the address", fmt.Sprint(held["all::historian"].Distinct, held["all::dashboard"].Distinct), "1 0")
-	Equal(t, "the full address, once it is read", held["small.queue"].Snapshot(), load.Tally{Distinct: 5000})
+	Equal(t, "the full address, once it is read", held["small.queue"].Snapshot(), load.Tally{Distinct: 10_000})
 	Equal(t, "JMS", seen, "7 press one")
-	Equal(t, "connections", g.Status().Bridges[0].Connects, 1)
+	Equal(t, "connections", g.Status().Bridges[0].Connects, 4)
+}
+
+func TestNothingThatArtemisSendsDownIsLostOrLandsOutsideItsRoute(t *testing.T) {
+	t.Parallel()
+	artemis := Run(rig.NewArtemis(peers(t), t.TempDir()))(t)
+	conn := Must(amqp.Dial(t.Context(), "amqp://"+artemis.Address, &amqp.ConnOptions{SASLType: amqp.SASLTypeAnonymous()}))(t)
+	defer conn.Close()
+	sender := Must(Must(conn.NewSession(t.Context(), nil))(t).NewSender(t.Context(), "orders", &amqp.SenderOptions{TargetCapabilities: []string{"queue"}}))(t)
+	g := Start(t, `[mqtt]
+max_packet_size = "1KiB"
+[[bridge]]
+name = "dc"
+servers = ["amqp://%s"]
+[[bridge.in]]
+address = "orders"
+routing = "anycast"
+filter = "cmd/#"
+selector = "site = 'a'"`, artemis.Address)
+	near := Connect(t, g.Address, 5, "near").Subscribe("#", 0)
+	for _, m := range []struct{ site, to, body, topic string }{
+		{"b", "cmd.valve", "another site's", ""},
+		{"a", "cmd.valve", strings.Repeat("x", 2000), ""},
+		{"a", "cmd.valve", "open", "cmd/valve"},
+		{"a", "", "no address", "cmd"},
+		{"a", "plant.alarm", "outside the filter", "cmd"},
+	} {
+		Check(t, sender.Send(t.Context(), &amqp.Message{
+			Data: [][]byte{[]byte(m.body)}, Properties: &amqp.MessageProperties{To: &m.to}, ApplicationProperties: map[string]any{"site": m.site},
+		}, nil))
+		if m.topic != "" {
+			Equal(t, "its topic", near.Take(m.body).Topic, m.topic)
+		}
+	}
+	ConnectStomp(t, artemis.Address).Subscribe("/queue/orders").Take("another site's")
 }

@@ -78,10 +78,16 @@ type Reader struct {
 	need     int // bytes that buf must have before it is worth another look
 	searched int // bytes of a body with no length that hold no NUL
 	consumed bool
+	// skipping means that excess bytes, and then all up to a NUL, are of no use.
+	skipping bool
+	excess   int
 }
 
+// ErrTooLarge is for a frame over a Reader's Limit. The next call of Next passes over it.
+var ErrTooLarge = errors.New("the frame is over the limit")
+
 // Midway reports whether the stream so far ends inside a frame.
-func (r *Reader) Midway() bool { return len(r.buf) > 0 }
+func (r *Reader) Midway() bool { return len(r.buf) > 0 || r.skipping }
 
 // Feed takes the next bytes of the stream.
 func (r *Reader) Feed(data []byte) {
@@ -102,6 +108,11 @@ func (r *Reader) Feed(data []byte) {
 // Next decodes the next frame into f, and reports whether there was a whole
 // one. Heart-beats are passed over. With an error, f has the headers so far.
 func (r *Reader) Next(f *Frame) (bool, error) {
+	if r.skipping {
+		n := min(r.excess, len(r.buf))
+		_, rest, ended := bytes.Cut(r.buf[n:], []byte{0})
+		r.buf, r.excess, r.skipping = rest, r.excess-n, !ended
+	}
 	for len(r.buf) > 0 && (r.buf[0] == '\n' || r.buf[0] == '\r') {
 		r.buf = r.buf[1:]
 	}
@@ -142,7 +153,8 @@ func (r *Reader) decode(f *Frame) (int, error) {
 		return 0, fmt.Errorf("content-length must be a number of bytes, not %.40q", text)
 	}
 	if length >= r.Limit-start {
-		return 0, fmt.Errorf("the frame is over the limit of %d bytes", r.Limit)
+		r.buf, r.skipping, r.excess, r.need, r.searched = r.buf[start:], true, length, 0, 0
+		return 0, fmt.Errorf("%w of %d bytes", ErrTooLarge, r.Limit)
 	}
 	end := start + length
 	if r.need = end + 1; r.need > len(r.buf) {
