@@ -67,6 +67,10 @@ func (f *ConfigFile) syntaxError(text []byte, err error) error {
 	switch value = strings.TrimSpace(value); {
 	case strings.ContainsAny(line, "“”‘’"):
 		problem += `; write straight quotes (") in place of curly ones`
+	case strings.ContainsAny(line, "\u00a0\u202f\u200b"):
+		problem = "the line has a no-break or zero-width space, as text from a web page may: type its spaces again"
+	case strings.Contains(problem, "U+000D"):
+		problem = "the lines end with CR alone: save the file with LF or CRLF"
 	case strings.Contains(problem, "escape"):
 		problem += `; put text that has a backslash in 'single quotes'`
 	case strings.Contains(problem, "already"):

@@ -47,6 +47,11 @@ func (b *Bridge) openPresence() {
 	b.presence = &lane{route: route, mutedUntil: new(atomic.Int64), queue: tx.Declare(route.QueueName(b.config.Name), broker.QueueOptions{LastValueKey: broker.TopicKey})}
 }
 
+// muted reports whether the state is being left out, because a server hangs up on it.
+func (b *Bridge) muted() bool {
+	return b.presence != nil && time.Now().Unix() < b.presence.mutedUntil.Load()
+}
+
 // announce publishes the state for as long as a link lasts.
 func (b *Bridge) announce(ctx context.Context) {
 	ticker := time.NewTicker(b.config.Presence.Every)
@@ -59,9 +64,7 @@ func (b *Bridge) announce(ctx context.Context) {
 		}
 		m := &broker.Message{Topic: b.config.Presence.Topic, QoS: 1, Retain: true, Props: props.Append(nil, props.Property{Kind: props.ContentType, Value: "application/json"})}
 		m.Payload, _ = json.Marshal(now) // it always encodes
-		if time.Now().Unix() < b.presence.mutedUntil.Load() {
-			b.note(func(s *Status) { s.Error = "the server hangs up on status_topic, which is left out for an hour" })
-		} else {
+		if !b.muted() {
 			tx := b.broker.Begin(nil)
 			tx.Enqueue(b.presence.queue, m)
 			tx.End()

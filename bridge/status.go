@@ -83,6 +83,9 @@ func (b *Bridge) Status() Status {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	status := b.status
+	if status.Error == "" && b.muted() {
+		status.Error = "the server hangs up on status_topic, which is left out for an hour"
+	}
 	status.WindowLimited = status.State == Connected && now.Sub(b.windowed) < bookInterval
 	if status.TrafficBytes, status.Routes = b.config.Traffic.Load(), []RouteStatus{}; b.pacer.MonthlyBytes > 0 {
 		status.MonthBytes, status.BudgetBytes = month.Bytes, b.pacer.MonthlyBytes
