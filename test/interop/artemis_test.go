@@ -220,7 +220,7 @@ func TestNothingThatArtemisSendsDownIsLostOrLandsOutsideItsRoute(t *testing.T) {
 	t.Parallel()
 	artemis := Run(rig.NewArtemis(peers(t), t.TempDir()))(t)
 	conn := Must(amqp.Dial(t.Context(), "amqp://"+artemis.Address, &amqp.ConnOptions{SASLType: amqp.SASLTypeAnonymous()}))(t)
-	defer conn.Close()
+	t.Cleanup(func() { _ = conn.Close() })
 	sender := Must(Must(conn.NewSession(t.Context(), nil))(t).NewSender(t.Context(), "orders", &amqp.SenderOptions{TargetCapabilities: []string{"queue"}}))(t)
 	g := Start(t, `[mqtt]
 max_packet_size = "1KiB"
