@@ -79,6 +79,9 @@ type Terms struct {
 	Starved func(channel int) bool
 }
 
+// ArtemisIDs is how many duplicate identifiers Artemis keeps for an address, by default.
+const ArtemisIDs = 20_000
+
 // Outgoing is a message on its way up.
 type Outgoing struct {
 	// ID numbers a channel's messages from 0, without gaps.

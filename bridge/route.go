@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"fmt"
 	"regexp"
-	"slices"
 	"strings"
 	"sync/atomic"
 
@@ -106,8 +105,8 @@ func (r *Route) TopicOf(sentTo string) string {
 			start = d.Address
 		}
 	}
-	levels := append(strings.Split(start, "/"), "#")
-	return cmp.Or(strings.Join(levels[:slices.IndexFunc(levels, func(l string) bool { return l == "+" || l == "#" })], "/"), "unaddressed")
+	prefix, _ := topic.Prefix(strings.ReplaceAll(start, "+", "#"))
+	return cmp.Or(prefix, "unaddressed")
 }
 
 // lane is an out route's queue.

@@ -20,12 +20,8 @@ import (
 	"weir/broker/transport"
 )
 
-const (
-	// credit is how many messages an in route lets be on their way.
-	credit = 200
-	// artemisIDs is how many duplicate identifiers Artemis keeps for an address, by default.
-	artemisIDs = 20_000
-)
+// credit is how many messages an in route lets be on their way.
+const credit = 200
 
 // Upstream implements bridge.Upstream.
 type Upstream struct{ bridge.Options }
@@ -94,7 +90,7 @@ func (l *link) open(server transport.Endpoint, role bridge.Role) (err error) {
 func (l *link) Terms() bridge.Terms {
 	terms := bridge.Terms{Protocol: strings.TrimSpace("AMQP 1.0 " + string(l.dialect)), Window: l.Window, Overhead: 250, Starved: l.starved}
 	if l.dialect == artemis {
-		terms.Remembers = artemisIDs
+		terms.Remembers = bridge.ArtemisIDs
 	}
 	return terms
 }

@@ -18,11 +18,6 @@ import (
 	"weir/broker/transport"
 )
 
-const (
-	// artemisIDs is how many duplicate identifiers Artemis keeps for an address, by default.
-	artemisIDs = 20_000
-)
-
 // Upstream implements bridge.Upstream.
 type Upstream struct {
 	bridge.Options
@@ -137,7 +132,7 @@ func (l *link) destination(address string, anycast bool, typeHeader string) []fr
 func (l *link) Terms() bridge.Terms {
 	terms := bridge.Terms{Protocol: strings.TrimSpace("STOMP " + l.version.String() + " " + l.product), Window: l.Window, KeepAlive: l.KeepAlive, Overhead: 220}
 	if l.isArtemis() {
-		terms.Remembers = artemisIDs
+		terms.Remembers = bridge.ArtemisIDs
 	} else if l.product == "Weir" {
 		terms.Remembers = broker.DefaultDuplicateIDs
 	}

@@ -83,12 +83,14 @@ func undot(name string) string {
 	return strings.Join(levels, "/")
 }
 
+var dotting = strings.NewReplacer("/", ".", ".", `\.`, "*", `\*`, ">", `\>`)
+
 // Dotted returns an address as Artemis spells an MQTT topic.
 func Dotted(address string) string {
 	if !strings.ContainsAny(address, `.*>`) {
 		return strings.ReplaceAll(address, "/", ".")
 	}
-	return strings.NewReplacer("/", ".", ".", `\.`, "*", `\*`, ">", `\>`).Replace(address)
+	return dotting.Replace(address)
 }
 
 // QueueName returns the one spelling of a queue's name: a dotted one gets slashes.

@@ -94,7 +94,7 @@ func (c *conn) join(id string, hello wire.Hello, expiry uint32, ack *wire.Packet
 	srv := c.srv
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	if srv.closed {
+	if srv.conns.Closed() {
 		return &wire.Error{Reason: wire.ServerUnavailable, Detail: "Weir is stopping"}
 	}
 	s := srv.sessions[id]

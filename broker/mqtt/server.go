@@ -66,9 +66,7 @@ type Server struct {
 
 	mu       sync.Mutex
 	sessions map[string]*session
-	conns    map[*conn]struct{}
-	closed   bool
-	serving  sync.WaitGroup
+	conns    *front.Roster[*conn]
 }
 
 // NewServer restores the stored sessions. Call Resume once every other queue
@@ -79,8 +77,9 @@ func NewServer(b *broker.Broker, opts Options) (*Server, error) {
 	opts.ConnectTimeout = cmp.Or(opts.ConnectTimeout, transport.HandshakeTimeout)
 	srv := &Server{
 		broker: b, opts: opts, log: opts.Log,
-		groups: map[string]*group{}, sessions: map[string]*session{}, conns: map[*conn]struct{}{},
+		groups: map[string]*group{}, sessions: map[string]*session{},
 	}
+	srv.conns = front.NewRoster[*conn](&srv.mu)
 	return srv, srv.restore()
 }
 
@@ -97,44 +96,27 @@ func (srv *Server) Resume() {
 // Serve runs a connection to its end, and closes it.
 func (srv *Server) Serve(link *transport.Conn, access front.Access) {
 	c := &conn{srv: srv, link: link, access: access}
-	srv.mu.Lock()
-	closed := srv.closed
-	if !closed {
-		srv.conns[c] = struct{}{}
-		srv.serving.Add(1)
-	}
-	srv.mu.Unlock()
-	if closed {
+	if !srv.conns.Serve(c, c.read) {
 		link.Close()
-		return
 	}
-	c.read()
-	srv.mu.Lock()
-	delete(srv.conns, c)
-	srv.mu.Unlock()
-	srv.serving.Done()
 }
 
 // Close disconnects every client. Sessions and wills stay stored, as after a crash.
 func (srv *Server) Close() {
-	srv.mu.Lock()
-	srv.closed = true
-	for c := range srv.conns {
+	srv.conns.Close(func(c *conn) {
 		if c.session == nil {
 			c.link.Close()
 		} else {
 			c.end(&wire.Error{Reason: wire.ShuttingDown})
 		}
-	}
-	srv.mu.Unlock()
-	srv.serving.Wait()
+	})
 }
 
 // Clients lists the connected clients, and counts the sessions
 // that have none.
 func (srv *Server) Clients() (connected []front.Client, offline int) {
 	srv.mu.Lock()
-	connected = make([]front.Client, 0, len(srv.conns))
+	connected = make([]front.Client, 0, len(srv.sessions))
 	for _, s := range srv.sessions {
 		if c := s.conn; c != nil {
 			connected = append(connected, front.Client{ID: s.id, Remote: c.link.Remote(), Protocol: wire.VersionName(c.version), Since: c.since})

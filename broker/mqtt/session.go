@@ -101,7 +101,7 @@ func (s *session) detach(tx *broker.Tx) {
 		sh.consumer = nil
 	}
 	s.conn, s.Sent = nil, tx.Sent(s.queue)
-	if s.srv.closed {
+	if s.srv.conns.Closed() {
 		s.save(tx)
 		return
 	}
@@ -143,7 +143,7 @@ func seconds(n uint32) time.Duration { return time.Duration(n) * time.Second }
 func (s *session) wake() {
 	s.srv.mu.Lock()
 	defer s.srv.mu.Unlock()
-	if !s.srv.closed && !s.ended && s.conn == nil {
+	if !s.srv.conns.Closed() && !s.ended && s.conn == nil {
 		s.update(s.review)
 	}
 }

@@ -48,55 +48,39 @@ type Server struct {
 	broker *broker.Broker
 	opts   Options
 
-	mu      sync.Mutex
-	conns   map[*conn]struct{}
-	closed  bool
-	serving sync.WaitGroup
+	mu    sync.Mutex
+	conns *front.Roster[*conn]
 }
 
 // NewServer returns a server.
 func NewServer(b *broker.Broker, opts Options) *Server {
 	opts.MaxFrameSize, opts.Prefetch = cmp.Or(opts.MaxFrameSize, DefaultMaxFrameSize), cmp.Or(opts.Prefetch, DefaultPrefetch)
 	opts.ConnectTimeout = cmp.Or(opts.ConnectTimeout, transport.HandshakeTimeout)
-	return &Server{broker: b, opts: opts, conns: map[*conn]struct{}{}}
+	srv := &Server{broker: b, opts: opts}
+	srv.conns = front.NewRoster[*conn](&srv.mu)
+	return srv
 }
 
 // Serve runs a connection to its end, and closes it.
 func (srv *Server) Serve(link *transport.Conn, access front.Access) {
 	defer link.Close()
 	c := newConn(srv, link, access)
-	srv.mu.Lock()
-	if srv.closed {
-		srv.mu.Unlock()
-		return
-	}
-	srv.conns[c] = struct{}{}
-	srv.serving.Add(1)
-	srv.mu.Unlock()
-	c.read()
-	srv.mu.Lock()
-	delete(srv.conns, c)
-	srv.mu.Unlock()
-	srv.serving.Done()
+	srv.conns.Serve(c, c.read)
 }
 
 // Close disconnects every client. That is no failed attempt at what they hold.
 func (srv *Server) Close() {
-	srv.mu.Lock()
-	srv.closed = true
-	for c := range srv.conns {
+	srv.conns.Close(func(c *conn) {
 		c.end(errStopping, "")
 		time.AfterFunc(linger, c.hangUp)
-	}
-	srv.mu.Unlock()
-	srv.serving.Wait()
+	})
 }
 
 // Clients lists the connected clients.
 func (srv *Server) Clients() (connected []front.Client) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	for c := range srv.conns {
+	for c := range srv.conns.All() {
 		c.mu.Lock()
 		if c.connected && !c.over {
 			connected = append(connected, front.Client{ID: cmp.Or(c.clientID, c.id), Remote: c.link.Remote(), Protocol: "STOMP " + c.version.String(), Since: c.since})
