@@ -45,5 +45,7 @@ bench: build
 	test/peers/install
 	go run ./test/bench -weir bin/weir $(ARGS)
 
+include $(wildcard cross/*.mk firmware/*.mk)
+
 clean:
 	rm -rf bin

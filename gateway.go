@@ -71,6 +71,10 @@ func (g *Gateway) open(p *plan) (err error) {
 	if g.store, err = storage.Open(p.storage); err != nil {
 		return err
 	}
+	// Before any port, so that whoever finds one open finds the control socket too.
+	if g.admin, err = admin.Listen(p.storage.Dir); err != nil {
+		return err
+	}
 	for _, l := range p.listeners {
 		listener, err := transport.Listen(l.ListenOptions)
 		if errors.Is(err, syscall.EADDRINUSE) {
@@ -79,9 +83,6 @@ func (g *Gateway) open(p *plan) (err error) {
 			return err
 		}
 		g.listeners = append(g.listeners, listener)
-	}
-	if g.admin, err = admin.Listen(p.storage.Dir); err != nil {
-		return err
 	}
 	if g.broker, err = broker.New(g.store, p.broker); err != nil {
 		return err
