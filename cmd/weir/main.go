@@ -34,8 +34,11 @@ type target struct {
 func newRoot() *cobra.Command {
 	var t target
 	root := &cobra.Command{
-		Use:           "weir",
-		Short:         "An edge message broker that loses nothing it has acknowledged",
+		Use:   "weir",
+		Short: "An edge message broker that loses nothing it has acknowledged",
+		Long: `Weir is a message broker for edge gateways. It takes messages from machines and
+sensors, keeps them on disk through outages and power cuts, and bridges them to a
+data centre's broker. What it has acknowledged, it does not lose.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -45,6 +48,7 @@ func newRoot() *cobra.Command {
 	root.PersistentFlags().StringVarP(&t.configFile, "config", "c", "", "the gateway's TOML `file` (default: none, and so the defaults)")
 	root.PersistentFlags().StringVar(&t.dataDir, "data-dir", "", "the data `folder`, in place of the file's storage.dir")
 	root.AddCommand(newServe(&t), newCheck(&t), newStatus(&t), newPub(&t), newSub(&t), newReplay(&t), newRetry(&t), newVersion())
+	root.AddCommand(newMan())
 	return root
 }
 
