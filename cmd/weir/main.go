@@ -3,7 +3,9 @@ package main
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
+	"io"
 	"os"
 	"os/signal"
 	"strings"
@@ -48,7 +50,7 @@ data centre's broker. What it has acknowledged, it does not lose.`,
 	root.PersistentFlags().StringVarP(&t.configFile, "config", "c", "", "the gateway's TOML `file` (default: none, and so the defaults)")
 	root.PersistentFlags().StringVar(&t.dataDir, "data-dir", "", "the data `folder`, in place of the file's storage.dir")
 	root.AddCommand(newServe(&t), newCheck(&t), newStatus(&t), newPub(&t), newSub(&t), newReplay(&t), newRetry(&t), newVersion())
-	root.AddCommand(newMan())
+	root.AddCommand(newCert(), newMan())
 	return root
 }
 
@@ -65,4 +67,11 @@ func (t *target) read() (*weir.ConfigFile, error) {
 		file.Storage.Dir = t.dataDir
 	}
 	return file, nil
+}
+
+// printJSON is what --json prints with.
+func printJSON[T any](w io.Writer, value T) error {
+	encoder := json.NewEncoder(w)
+	encoder.SetIndent("", "  ")
+	return encoder.Encode(value)
 }
