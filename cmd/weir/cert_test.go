@@ -72,6 +72,15 @@ func TestCertificatesServeTheirOwnPurposeAlone(t *testing.T) {
 	}
 }
 
+func TestASetgidFolderSharesEveryKeyButTheCAs(t *testing.T) {
+	s := site{t, t.TempDir()}
+	Check(t, os.Chmod(s.dir, 0o750|os.ModeSetgid))
+	s.run("ca")
+	s.run("server")
+	Equal(t, "the server's", Must(os.Stat(s.in("server.key")))(t).Mode(), 0o640)
+	Equal(t, "the CA's", Must(os.Stat(s.in("ca.key")))(t).Mode(), 0o600)
+}
+
 func TestCertReplacesAKeyOnlyWhenAsked(t *testing.T) {
 	s := newSite(t)
 	s.run("server", "one.example")

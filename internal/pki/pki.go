@@ -2,8 +2,8 @@
 // crl.pem, a NAME.pem and NAME.key for each certificate, and a copy of each under
 // issued/, by which it can be revoked after its own files have gone to their device.
 //
-// Keys are ECDSA P-256, which small devices have in hardware. A key is readable by
-// its owner alone, and is replaced only on request. Every file appears whole or not at all.
+// Keys are ECDSA P-256, which small devices have in hardware. A key is kept from
+// other users, and is replaced only on request. Every file appears whole or not at all.
 package pki
 
 import (
@@ -243,9 +243,13 @@ func (a *Authority) sign(template *x509.Certificate, key crypto.Signer, files Fi
 		return nil, err
 	}
 	if keyIsNew {
+		mode := safefile.SecretMode(files.Key)
+		if cert.IsCA { // which no gateway needs
+			mode = 0o600
+		}
 		secret, err := x509.MarshalPKCS8PrivateKey(key)
 		if err == nil {
-			err = writePEM(files.Key, "PRIVATE KEY", secret, 0o600)
+			err = writePEM(files.Key, "PRIVATE KEY", secret, mode)
 		}
 		if err != nil {
 			return nil, err

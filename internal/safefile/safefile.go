@@ -58,3 +58,12 @@ func Lock(dir string) (unlock func(), err error) {
 	}
 	return func() { folder.Close() }, nil
 }
+
+// SecretMode returns the mode for a secret that the gateway must read. It is for its owner
+// alone, unless its folder is setgid: that is how a folder is shared with a service's group.
+func SecretMode(path string) fs.FileMode {
+	if info, err := os.Stat(filepath.Dir(path)); err == nil && info.Mode()&fs.ModeSetgid != 0 {
+		return 0o640
+	}
+	return 0o600
+}
