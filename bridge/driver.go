@@ -74,9 +74,19 @@ type Terms struct {
 	Overhead int64
 	// Remembers is how many duplicate identifiers the server keeps, if it does.
 	Remembers int
+	Limits    Limits
 	// Starved, unless it is nil, means that each route has a channel of its own,
 	// and reports whether the server is giving one no credit.
 	Starved func(channel int) bool
+}
+
+// Limits is what a server does not take, by its own word or its profile.
+type Limits struct {
+	// MaxPacket is in bytes.
+	MaxPacket int  `json:"max_packet_bytes,omitempty"`
+	NoRetain  bool `json:"no_retain,omitempty"`
+	NoQoS1    bool `json:"no_qos1,omitempty"`
+	NoQoS2    bool `json:"no_qos2,omitempty"`
 }
 
 // ArtemisIDs is how many duplicate identifiers Artemis keeps for an address, by default.

@@ -84,6 +84,10 @@ func (l *link) Terms() bridge.Terms {
 	terms := bridge.Terms{
 		Protocol: wire.VersionName(l.conn.Version), Window: l.conn.Window(most), Announced: l.conn.Window(most) < most,
 		KeepAlive: l.conn.KeepAlive(opts.KeepAlive), Overhead: 12,
+		Limits: bridge.Limits{NoRetain: !l.retains, NoQoS1: l.maxQoS < 1, NoQoS2: l.maxQoS < 2},
+	}
+	if l.maxPacket < wire.MaxPacketSize {
+		terms.Limits.MaxPacket = l.maxPacket
 	}
 	if l.peer != "" {
 		terms.Remembers, terms.Overhead = broker.DefaultDuplicateIDs, 80
