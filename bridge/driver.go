@@ -104,7 +104,9 @@ type Outgoing struct {
 	// TTL is the time until it expires, or 0, and Received a Unix time in milliseconds.
 	TTL      time.Duration
 	Received int64
-	Retain   bool
+	// Expires is TTL as a Unix time in milliseconds, or 0 while the clock is in doubt.
+	Expires int64
+	Retain  bool
 	// Replay marks history that newer messages have overtaken.
 	Replay bool
 	// Downgraded is for Send to set, if it lowers the QoS or leaves out the retain flag.

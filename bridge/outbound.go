@@ -174,6 +174,9 @@ func (u *uplink) pull(tx *broker.Tx, s *source, now time.Time) bool {
 		}
 		if m.Expires != 0 {
 			o.TTL = time.Duration(max(1, m.Expires-tx.Now())) * time.Millisecond
+			if u.broker.WallSteady() {
+				o.Expires = u.broker.Wall(m.Expires)
+			}
 		}
 		if c.flights.Len() == 0 {
 			c.waitedFrom = now

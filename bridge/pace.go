@@ -25,8 +25,6 @@ const (
 	burst = 0.05
 	// budgetSaves is how many times the spending is stored while a budget is used up.
 	budgetSaves = 2000
-	// earliestYear is one before which the clock cannot have been set.
-	earliestYear = 2026
 )
 
 // bucket is a rate limit. It may go into debt, so that a large message passes.
@@ -67,15 +65,16 @@ func newPacer(b *broker.Broker, config *Config) (*pacer, error) {
 	p.messages.rate, p.bytes.rate = float64(p.MessagesPerSecond), float64(p.BytesPerSecond)
 	err := b.Records(p.key, func(_ string, value []byte) { _ = json.Unmarshal(value, &p.saved) }) // or it starts again
 	p.month, p.before = p.saved.Month, p.saved.Bytes
-	p.spent(time.Now())
+	p.spent()
 	return p, err
 }
 
 // spent returns the month's traffic, which starts again when the month changes.
-func (p *pacer) spent(now time.Time) spending {
+func (p *pacer) spent() spending {
+	now := time.UnixMilli(p.broker.Wall(p.broker.Now()))
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if month := now.UTC().AddDate(0, 0, 1-p.BudgetDay).Format("2006-01"); month != p.month && now.Year() >= earliestYear {
+	if month := now.UTC().AddDate(0, 0, 1-p.BudgetDay).Format("2006-01"); month > p.month || month < p.month && p.broker.WallSteady() {
 		p.month, p.before = month, -p.traffic.Load()
 	}
 	return spending{p.month, p.before + p.traffic.Load()}
@@ -83,7 +82,7 @@ func (p *pacer) spent(now time.Time) spending {
 
 // save stores the spending if it has grown by enough to be worth a write, or at all.
 func (p *pacer) save(always bool) {
-	now := p.spent(time.Now())
+	now := p.spent()
 	if p.MonthlyBytes == 0 || now == p.saved || !always && now.Month == p.saved.Month && now.Bytes-p.saved.Bytes < p.MonthlyBytes/budgetSaves {
 		return
 	}

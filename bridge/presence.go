@@ -49,7 +49,7 @@ func (b *Bridge) openPresence() {
 
 // muted reports whether the state is being left out, because a server hangs up on it.
 func (b *Bridge) muted() bool {
-	return b.presence != nil && time.Now().Unix() < b.presence.mutedUntil.Load()
+	return b.presence != nil && b.broker.Now() < b.presence.mutedUntil.Load()
 }
 
 // announce publishes the state for as long as a link lasts.

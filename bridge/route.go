@@ -113,7 +113,7 @@ func (r *Route) TopicOf(sentTo string) string {
 type lane struct {
 	route *Route
 	queue *broker.Queue
-	// mutedUntil is for the presence's lane alone: a Unix time, after a server has hung up on it.
+	// mutedUntil is for the presence's lane alone: a time on the broker's clock, after a server has hung up on it.
 	mutedUntil *atomic.Int64
 	// The rest is guarded by Bridge.mu.
 	downgraded uint64

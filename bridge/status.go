@@ -79,7 +79,7 @@ func (b *Bridge) Status() Status {
 	now := time.Now()
 	tx := b.broker.Begin(nil)
 	defer tx.End()
-	month := b.pacer.spent(now)
+	month := b.pacer.spent()
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	status := b.status
@@ -113,7 +113,7 @@ func (b *Bridge) keepBooks(ctx context.Context) {
 	for over := false; ; {
 		b.pacer.save(false)
 		if was := over; b.pacer.MonthlyBytes > 0 {
-			if over = b.pacer.spent(time.Now()).Bytes >= b.pacer.MonthlyBytes; over && !was {
+			if over = b.pacer.spent().Bytes >= b.pacer.MonthlyBytes; over && !was {
 				b.log.Warn("the month's budget is spent: only essential routes flow", "bytes", b.pacer.MonthlyBytes)
 			}
 		}

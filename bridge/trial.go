@@ -121,7 +121,7 @@ func (t *trial) admit(tx *broker.Tx, s *source, seq uint64) bool {
 	case r.condemned != nil:
 		tx.Reject(s.consumer, seq, broker.Rejection{Reason: "the upstream hangs up on it: " + r.condemned.Error(), Final: true})
 		if t.acquit(suspectOf(s.lane, seq)); s.mutedUntil != nil {
-			s.mutedUntil.Store(time.Now().Add(time.Hour).Unix())
+			s.mutedUntil.Store(tx.Now() + time.Hour.Milliseconds())
 		}
 		return false
 	case r.strikes >= passAfter && !t.vouched && !t.alone:

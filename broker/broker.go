@@ -23,7 +23,6 @@ import (
 	"hash/maphash"
 	"log/slog"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"weir/internal/ring"
@@ -65,15 +64,12 @@ func (s Signal) Wake() {
 
 // Broker routes messages to queues, and keeps them in a Store.
 type Broker struct {
-	store      Store
-	log        *slog.Logger
-	opts       Options
-	budget     int64
-	started    time.Time
-	epoch      int64 // the store's clock at started
-	wallOffset atomic.Int64
-	groupSeed  maphash.Seed
-	txs        sync.Pool
+	store     Store
+	log       *slog.Logger
+	opts      Options
+	budget    int64
+	groupSeed maphash.Seed
+	txs       sync.Pool
 
 	commitKick, pageKick, scheduleKick, expiryKick Signal
 	closing                                        chan struct{}
@@ -97,6 +93,7 @@ type Broker struct {
 	totals     Counters
 	received   uint64
 	warned     time.Duration // when a full store was last logged
+	clock
 	journal
 }
 
@@ -110,14 +107,16 @@ func New(store Store, opts Options) (*Broker, error) {
 	opts.DeleteAfter, opts.DuplicateIDs = cmp.Or(opts.DeleteAfter, DefaultDeleteAfter), cmp.Or(opts.DuplicateIDs, DefaultDuplicateIDs)
 	b := &Broker{
 		store: store, log: opts.Log, opts: opts, budget: cmp.Or(opts.Memory, DefaultMemory),
-		groupSeed: maphash.MakeSeed(), started: time.Now(), epoch: saved.Time, lastID: saved.LastQueueID, warned: -fullWarningInterval,
+		groupSeed: maphash.MakeSeed(), lastID: saved.LastQueueID, warned: -fullWarningInterval,
 		commitKick: make(Signal, 1), pageKick: make(Signal, 1), scheduleKick: make(Signal, 1), expiryKick: make(Signal, 1),
 		closing: make(chan struct{}),
 		queues:  map[string]*Queue{}, feeds: map[*Feed]struct{}{}, timed: map[*Queue]struct{}{}, expirers: map[*Queue]struct{}{},
 	}
 	b.txs.New = func() any { return &Tx{b: b} }
 	b.journal.init(&b.mu)
-	b.followWallClock()
+	if err := b.startClock(saved.Time); err != nil {
+		return nil, fmt.Errorf("restoring the clock: %w", err)
+	}
 	// Nothing else runs yet, so the Tx may be held while the store is read.
 	tx := b.Begin(nil)
 	tx.restore(saved.Queues)
@@ -150,25 +149,6 @@ func (b *Broker) Close() error {
 	close(b.closing)
 	b.workers.Wait()
 	return b.closeErr
-}
-
-// Now returns the broker's clock, in Unix milliseconds. It runs on monotonic
-// time from where the store left off, so a step of the wall clock does not move it.
-func (b *Broker) Now() int64 { return b.epoch + time.Since(b.started).Milliseconds() }
-
-// Wall converts a time on the broker's clock to the wall clock's.
-func (b *Broker) Wall(clock int64) int64 { return clock + b.wallOffset.Load() }
-
-// FromWall converts a wall-clock time, in Unix milliseconds, to the broker's clock.
-func (b *Broker) FromWall(wall int64) int64 { return max(1, wall-b.wallOffset.Load()) }
-
-// followWallClock notes a step of the wall clock. Jitter is ignored, so that a
-// time comes out as it went in.
-func (b *Broker) followWallClock() {
-	const step = 100
-	if offset := time.Now().UnixMilli() - b.Now(); max(offset-b.wallOffset.Load(), b.wallOffset.Load()-offset) > step {
-		b.wallOffset.Store(offset)
-	}
 }
 
 // Records visits, in key order, the stored records whose keys start with

@@ -30,6 +30,7 @@ type journal struct {
 	writing   map[string][]byte // the records of the commit under way
 	unwritten int64             // memory of the receipts that are not done
 	armed     time.Duration     // when the committer will look by itself
+	tried     time.Duration     // when it began its latest try at a commit; never while it waits
 	syncTime  time.Duration     // a moving average
 	failure   error
 	stopped   bool
@@ -75,6 +76,19 @@ func (b *Broker) nextDue() time.Duration {
 	return due
 }
 
+// Stalled returns for how long the committer has been in one try at a commit, or
+// has been due to start one. A try that fails is progress. It takes the broker's
+// lock, so it does not return while routing is stuck.
+func (b *Broker) Stalled() time.Duration {
+	tx := b.Begin(nil)
+	defer tx.End()
+	since := b.tried
+	if since == never {
+		since = b.nextDue()
+	}
+	return max(0, tx.elapsed-since)
+}
+
 // flight is a commit under way.
 type flight struct {
 	Commit
@@ -91,7 +105,7 @@ func (b *Broker) runCommitter() {
 		tx := b.Begin(nil)
 		due := b.nextDue()
 		if wait := due - tx.elapsed; wait > 0 && !closing {
-			b.armed = due
+			b.armed, b.tried = due, never
 			tx.End()
 			timer.Reset(wait)
 			select {
@@ -102,8 +116,8 @@ func (b *Broker) runCommitter() {
 			}
 			continue
 		}
-		b.armed = 0
-		tx.gather(&f)
+		b.armed, b.tried = 0, tx.elapsed
+		tx.gather(&f, closing)
 		tx.End()
 		if b.closeErr = b.write(&f); b.closeErr != nil || closing {
 			break
@@ -120,14 +134,15 @@ func (b *Broker) runCommitter() {
 	tx.End()
 }
 
-// gather moves the journal into f.
-func (tx *Tx) gather(f *flight) {
+// gather moves the journal into f, which may be the last commit.
+func (tx *Tx) gather(f *flight, last bool) {
 	b := tx.b
 	f.Time = tx.now
 	for _, l := range b.dirty {
 		f.gather(l)
 	}
 	tx.saveDuplicateIDs()
+	tx.keepClock(len(f.Queues)+len(b.records) > 0, last)
 	b.dirty = reset(b.dirty)
 	for key, value := range b.records {
 		f.Records = append(f.Records, Record{key, value})
@@ -192,6 +207,7 @@ func (b *Broker) write(f *flight) error {
 func (b *Broker) fail(f *flight, err error) {
 	tx := b.Begin(nil)
 	first := b.failure == nil
+	b.tried = tx.elapsed + retryDelay
 	b.failure, b.waiting = err, slices.DeleteFunc(b.waiting, (*Receipt).Done)
 	for _, r := range slices.Concat(f.receipts, b.waiting) {
 		if r.trying = false; r.needless() {

@@ -78,7 +78,7 @@ func (b *Broker) runPager() {
 func (b *Broker) sweep() {
 	tx := b.Begin(nil)
 	defer tx.End()
-	b.followWallClock()
+	tx.followWallClock()
 	for _, q := range b.queues {
 		for _, c := range q.consumers { // one that has not come for its share is stuck
 			q.promised, c.promised = q.promised-c.promised, 0

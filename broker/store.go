@@ -23,7 +23,7 @@ type Store interface {
 
 // Saved is a store's content at start-up.
 type Saved struct {
-	// Time is where the broker's clock resumes.
+	// Time is that of the latest commit, or 0.
 	Time int64
 	// LastQueueID is the highest that the store has seen; none is used twice.
 	LastQueueID uint64

@@ -15,7 +15,7 @@ import (
 // and in which segments.
 type catalog struct {
 	number       uint64 // of the last commit
-	moment       moment
+	clock        int64  // the broker's, at that commit
 	checkpointed uint64 // the last commit that the state database covers
 	lastQueueID  uint64
 	queues       map[uint64]*backlog
@@ -59,7 +59,7 @@ func overlaySize(key string, value []byte) int64 {
 // apply brings the catalog and the overlay up to a commit, and reports whether
 // that left a sealed segment with nothing live.
 func (s *Store) apply(number uint64, h *head, records []broker.Record) (freed bool) {
-	s.number, s.moment = number, h.moment
+	s.number, s.clock = number, h.clock
 	for _, r := range records {
 		if old, had := s.overlay.Set(r.Key, overlaid{r.Value, number}); had {
 			s.overlayBytes -= overlaySize(r.Key, old.value)

@@ -54,7 +54,7 @@ func (s *Store) checkpoint() error {
 		s.mu.Unlock()
 		return nil
 	}
-	number, at, lastQueueID, overlay, dirty := s.number, s.moment, s.lastQueueID, s.overlay.Copy(), s.dirty
+	number, clock, lastQueueID, overlay, dirty := s.number, s.clock, s.lastQueueID, s.overlay.Copy(), s.dirty
 	s.dirty = map[uint64]bool{}
 	records := make([]broker.Record, 0, len(dirty)+overlay.Len()+1)
 	for id := range dirty {
@@ -75,7 +75,7 @@ func (s *Store) checkpoint() error {
 		size += overlaySize(r.Key, r.Value)
 	}
 	stateLive := max(0, s.stateLive+s.state.growth(records))
-	marker := binread.AppendUints(nil, number, uint64(at.clock), uint64(at.wall), lastQueueID, uint64(stateLive))
+	marker := binread.AppendUints(nil, number, uint64(clock), lastQueueID, uint64(stateLive))
 	// A write may also flush a full memtable to a table.
 	err := s.needSpace(2*size + memTableSize + openingSpace)
 	if err == nil {
@@ -105,7 +105,7 @@ func (s *Store) loadCheckpoint() error {
 	load := func(key string, value []byte) bool {
 		r := binread.Reader{Rest: value}
 		if key == markerKey {
-			s.number, s.moment = r.Uint(), moment{r.Int(), r.Int()}
+			s.number, s.clock = r.Uint(), r.Int()
 			s.checkpointed, s.lastQueueID, s.stateLive = s.number, r.Uint(), r.Int()
 		} else if strings.HasPrefix(key, queuePrefix) {
 			q := &backlog{}

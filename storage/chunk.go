@@ -75,15 +75,12 @@ func (s section) read(chunk, buf []byte) ([]byte, error) {
 
 // head is a chunk without its records and messages.
 type head struct {
-	moment
+	clock        int64 // the broker's
 	messageBytes int64
 	records      section
 	blocks       []section
 	changes      []change
 }
-
-// moment pairs the broker's clock with the wall clock, in Unix milliseconds.
-type moment struct{ clock, wall int64 }
 
 type change struct {
 	broker.Change // its Name is empty where the store knows it
@@ -164,7 +161,7 @@ func readHead(chunk []byte, salt uint32, queue uint64) (*head, error) {
 		return nil, err
 	}
 	r := binread.Reader{Rest: data}
-	h := &head{moment: moment{r.Int(), r.Int()}, messageBytes: r.Int()}
+	h := &head{clock: r.Int(), messageBytes: r.Int()}
 	sections, offset := make([]section, 1+r.Count()), uint32(frameSize)
 	for i := range sections {
 		sections[i] = section{offset, uint32(r.Uint()), uint32(r.Uint()), uint32(r.Uint())}

@@ -2,7 +2,6 @@ package storage
 
 import (
 	"fmt"
-	"time"
 
 	"weir/broker"
 )
@@ -23,7 +22,7 @@ func (s *Store) Commit(c *broker.Commit) error {
 		s.retire()
 	}
 	// Only this goroutine changes the maps that are read here.
-	chunk, h := s.encoder.encode(c, time.Now().UnixMilli(), func(ch *broker.Change) bool {
+	chunk, h := s.encoder.encode(c, func(ch *broker.Change) bool {
 		return s.queues[ch.ID] == nil || len(ch.Added) > 0 && (s.active == nil || s.active.contents[ch.ID] == nil)
 	})
 	w, err := s.writerFor(chunk)

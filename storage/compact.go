@@ -249,7 +249,7 @@ func (m *merger) flush() error {
 		m.commit.Queues = append(m.commit.Queues, *ch)
 	}
 	m.store.mu.Unlock()
-	chunk, h := m.encoder.encode(&m.commit, 0, func(ch *broker.Change) bool { return m.contents[ch.ID] == nil })
+	chunk, h := m.encoder.encode(&m.commit, func(ch *broker.Change) bool { return m.contents[ch.ID] == nil })
 	m.commit, m.waiting, m.pinned = broker.Commit{}, 0, 0
 	clear(m.changes)
 	if !m.takes(chunk) || m.wal.end+valueThreshold+entryOverhead > walCapacity {

@@ -19,9 +19,9 @@ type encoder struct {
 
 // encode returns the chunk, still to be stamped, and its head. Both are valid
 // until the next call. A queue's name is written if named says so.
-func (e *encoder) encode(c *broker.Commit, wall int64, named func(*broker.Change) bool) ([]byte, *head) {
+func (e *encoder) encode(c *broker.Commit, named func(*broker.Change) bool) ([]byte, *head) {
 	h := &e.head
-	*h = head{moment: moment{c.Time, wall}, blocks: h.blocks[:0], changes: h.changes[:0]}
+	*h = head{clock: c.Time, blocks: h.blocks[:0], changes: h.changes[:0]}
 	e.chunk = append(append(e.chunk[:0], chunkMagic...), make([]byte, frameSize-len(chunkMagic))...)
 	for _, r := range c.Records {
 		e.plain = binread.AppendField(e.plain, r.Key)
@@ -97,7 +97,7 @@ func (e *encoder) flush(items int) section {
 }
 
 func (e *encoder) appendHead(h *head) {
-	e.plain = binread.AppendUints(e.plain, uint64(h.clock), uint64(h.wall), uint64(h.messageBytes), uint64(len(h.blocks)))
+	e.plain = binread.AppendUints(e.plain, uint64(h.clock), uint64(h.messageBytes), uint64(len(h.blocks)))
 	appendSection := func(s section) {
 		e.plain = binread.AppendUints(e.plain, uint64(s.size), uint64(s.sum), uint64(s.items))
 	}

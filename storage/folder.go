@@ -8,6 +8,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -22,13 +24,11 @@ const (
 	segmentsDir = "segments"
 	stateDir    = "state"
 	damagedDir  = "damaged"
+	lockFile    = "LOCK"
 	ballastFile = "ballast"
 	// tempName is what is being built in segmentsDir or stateDir.
 	tempName = "incomplete"
 )
-
-// ErrLocked means that another process has the data folder open.
-var ErrLocked = errors.New("another Weir is using it")
 
 func (s *Store) path(parts ...string) string {
 	return filepath.Join(s.opts.Dir, filepath.Join(parts...))
@@ -38,27 +38,17 @@ func (s *Store) openFolder() (err error) {
 	if err := os.MkdirAll(s.opts.Dir, 0o700); err != nil {
 		return err
 	}
-	// The lock is on the folder itself, so that deleting a file cannot lift it.
-	if s.lock, err = os.Open(s.opts.Dir); err != nil {
+	if s.lock, err = lockFolder(s.opts.Dir, unix.LOCK_EX|unix.LOCK_NB); err != nil {
 		return err
 	}
-	err = unix.Flock(int(s.lock.Fd()), unix.LOCK_EX|unix.LOCK_NB)
-	if errors.Is(err, unix.EWOULDBLOCK) {
-		err = ErrLocked
-	}
-	if err == nil {
-		err = s.prepareFolder()
-	}
-	if err != nil {
+	s.lock.sign()
+	if err = s.prepareFolder(); err != nil {
 		_ = s.lock.Close()
 	}
 	return err
 }
 
 func (s *Store) prepareFolder() error {
-	if err := unix.Access(s.opts.Dir, unix.W_OK); err != nil {
-		return fmt.Errorf("cannot write to it: %w", err)
-	}
 	text, err := os.ReadFile(s.path(formatFile))
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
@@ -88,10 +78,16 @@ func (s *Store) setAside(dir string) error {
 		return err
 	}
 	kept, err := os.ReadDir(s.path(damagedDir))
+	var latest int64 // names are in order of age, whatever the clock says
+	for _, entry := range kept {
+		serial, _, _ := strings.Cut(entry.Name(), "-")
+		n, _ := strconv.ParseInt(serial, 10, 64) // or it is not one of these
+		latest = max(latest, n)
+	}
 	for ; err == nil && len(kept) > 0 && diskUsage(s.path(damagedDir)) > s.segmentSize; kept = kept[1:] {
 		err = os.RemoveAll(s.path(damagedDir, kept[0].Name()))
 	}
-	name := fmt.Sprintf("%019d-%s-%s", time.Now().UnixNano(), filepath.Base(filepath.Dir(dir)), filepath.Base(dir))
+	name := fmt.Sprintf("%019d-%s-%s", max(time.Now().UnixNano(), latest+1), filepath.Base(filepath.Dir(dir)), filepath.Base(dir))
 	err = errors.Join(err, os.Rename(dir, s.path(damagedDir, name)))
 	s.space.damaged.Store(diskUsage(s.path(damagedDir)))
 	return err

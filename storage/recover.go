@@ -11,9 +11,6 @@ import (
 	"time"
 )
 
-// earliestWall is a time before which a wall clock cannot have been set: 2026.
-const earliestWall = 1_767_225_600_000
-
 // recover loads the last checkpoint and replays the commits after it.
 func (s *Store) recover() error {
 	if err := s.openState(); err != nil {
@@ -45,16 +42,6 @@ func (s *Store) recover() error {
 		s.attach(g, held[i])
 	}
 	s.reportMissing()
-
-	// The broker's clock counts the time that the gateway was off, but only if
-	// the wall clock was believable when it stopped, and has not gone back.
-	now := time.Now().UnixMilli()
-	switch s.resumeAt = s.moment.clock; {
-	case s.resumeAt == 0:
-		s.resumeAt = now
-	case s.moment.wall > earliestWall:
-		s.resumeAt += max(0, now-s.moment.wall)
-	}
 	return nil
 }
 

@@ -34,7 +34,7 @@ type space struct {
 
 func (s *Store) statfs() (free, total int64, err error) {
 	var stat unix.Statfs_t
-	err = unix.Fstatfs(int(s.lock.Fd()), &stat)
+	err = unix.Fstatfs(int(s.lock.folder().Fd()), &stat)
 	return int64(stat.Bavail * uint64(stat.Bsize)), int64(stat.Blocks * uint64(stat.Bsize)), err
 }
 

@@ -22,7 +22,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"os"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -53,9 +52,8 @@ type Options struct {
 type Store struct {
 	opts        Options
 	log         *slog.Logger
-	lock        *os.File
+	lock        folderLock
 	segmentSize int64
-	resumeAt    int64 // the broker's clock
 	state       *stateDB
 	space       space
 	room        atomic.Int64
@@ -128,7 +126,7 @@ func (s *Store) Close() error {
 func (s *Store) Restore() broker.Saved {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	saved := broker.Saved{Time: s.resumeAt, LastQueueID: s.lastQueueID}
+	saved := broker.Saved{Time: s.clock, LastQueueID: s.lastQueueID}
 	for _, q := range s.queues {
 		saved.Queues = append(saved.Queues, broker.SavedQueue{QueueInfo: q.QueueInfo, Next: q.next, Live: q.live.Clone()})
 	}

@@ -292,21 +292,6 @@ func TestStateDatabaseHoldsManyRecordsAndGivesSpaceBack(t *testing.T) {
 	}
 }
 
-func TestClockCountsDowntimeOnlyFromABelievableWallClock(t *testing.T) {
-	t.Parallel()
-	now := time.Now().UnixMilli()
-	for _, c := range []struct{ wall, least, most int64 }{{now - 5000, 5000, 65000}, {1000, 0, 0}, {now + 1e12, 0, 0}} {
-		r := open(t, t.TempDir(), 0)
-		r.add(1, 1, 1)
-		r.mu.Lock()
-		r.moment.wall = c.wall
-		r.mu.Unlock()
-		if passed := r.reopen().Restore().Time - 1; passed < c.least || passed > c.most {
-			t.Errorf("stopped at wall time %d, the clock moved %d ms", c.wall, passed)
-		}
-	}
-}
-
 func TestLiveSegmentsAreNotCopiedHoweverTheirQueuesShareThem(t *testing.T) {
 	t.Parallel()
 	r := open(t, t.TempDir(), 0)

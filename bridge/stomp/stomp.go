@@ -9,7 +9,6 @@ import (
 	"strconv"
 	"strings"
 	"sync"
-	"time"
 
 	"weir/bridge"
 	"weir/broker"
@@ -154,8 +153,8 @@ func (l *link) Send(batch []bridge.Outgoing) ([]bridge.Outcome, error) {
 		}
 		if o.TTL > 0 && (l.product == "RabbitMQ" || l.product == "Weir") {
 			f.Headers = append(f.Headers, header("expiration", strconv.FormatInt(o.TTL.Milliseconds(), 10)))
-		} else if o.TTL > 0 {
-			f.Headers = append(f.Headers, header("expires", strconv.FormatInt(time.Now().Add(o.TTL).UnixMilli(), 10)))
+		} else if o.Expires > 0 {
+			f.Headers = append(f.Headers, header("expires", strconv.FormatInt(o.Expires, 10)))
 		}
 		front.Headers(o.Msg, func(key, value string) {
 			if key != "" && !frame.IsFraming(key) && f.Get(key) == "" && !isControl(key) {
