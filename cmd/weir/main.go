@@ -8,10 +8,12 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"path/filepath"
 	"strings"
 	"syscall"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
 
 	"weir"
 )
@@ -26,6 +28,12 @@ func main() {
 		os.Exit(1)
 	}
 }
+
+// Where the packages put the configuration, and whom they run the gateway as.
+const (
+	systemConfig = "/etc/weir/weir.toml"
+	serviceUser  = "weir"
+)
 
 // target is the flags that say which gateway a command is about.
 type target struct {
@@ -43,15 +51,34 @@ sensors, keeps them on disk through outages and power cuts, and bridges them to 
 data centre's broker. What it has acknowledged, it does not lose.`,
 		SilenceUsage:  true,
 		SilenceErrors: true,
+		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
+			if cmd.Name() != "serve" {
+				t.preferPackaged(systemConfig)
+			}
+		},
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
-	root.PersistentFlags().StringVarP(&t.configFile, "config", "c", "", "the gateway's TOML `file` (default: none, and so the defaults)")
+	root.PersistentFlags().StringVarP(&t.configFile, "config", "c", "", "the gateway's TOML `file` (default: for serve none, and otherwise "+systemConfig+" if it is there)")
 	root.PersistentFlags().StringVar(&t.dataDir, "data-dir", "", "the data `folder`, in place of the file's storage.dir")
 	root.AddCommand(newServe(&t), newCheck(&t), newStatus(&t), newPub(&t), newSub(&t), newReplay(&t), newRetry(&t), newVersion())
-	root.AddCommand(newCert(), newMan())
+	root.AddCommand(newCert(), newUpdate(), newMan())
 	return root
+}
+
+// preferPackaged aims a command that names no gateway at the packaged one, unless the user runs their own.
+func (t *target) preferPackaged(config string) {
+	if *t != (target{}) || unix.Access(config, unix.R_OK) != nil {
+		return
+	}
+	own, err := new(weir.Config).DataDir()
+	if err == nil {
+		_, err = os.Stat(filepath.Join(own, "weir.sock"))
+	}
+	if err != nil {
+		t.configFile = config
+	}
 }
 
 // read returns the configuration, without checking what it says.

@@ -29,6 +29,7 @@ import (
 
 	"weir/broker/transport"
 	"weir/internal/safefile"
+	"weir/internal/wallclock"
 )
 
 const (
@@ -41,9 +42,6 @@ const (
 	listName      = "crl"
 	issuedDir     = "issued"
 )
-
-// EarliestYear is what a clock that has been set says, at the least.
-const EarliestYear = 2026
 
 // ErrExists means that a key or certificate is in the way.
 var ErrExists = errors.New("exists already")
@@ -71,7 +69,7 @@ func Create(dir, name string, life time.Duration) (*Authority, error) {
 	if err := checkName(name); err != nil {
 		return nil, err
 	}
-	if now := time.Now(); now.Year() < EarliestYear {
+	if now := time.Now(); now.UnixMilli() < wallclock.Earliest {
 		return nil, fmt.Errorf("the clock says %s, so the CA would be out of date: set the clock first", Day(now))
 	}
 	if err := os.MkdirAll(dir, 0o755); err != nil {
