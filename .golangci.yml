@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [interop, disk]
+  build-tags: [interop, disk, firmware]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, errorlint, funlen, gocritic, nilerr, nolintlint, revive, unconvert, unparam, wastedassign]

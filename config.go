@@ -5,6 +5,9 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+
+	"weir/broker/transport"
+	"weir/internal/units"
 )
 
 // Config describes a gateway. Its zero value is the defaults. The TOML names
@@ -15,6 +18,9 @@ type Config struct {
 	MQTT    MQTTConfig    `toml:"mqtt"`
 	STOMP   STOMPConfig   `toml:"stomp"`
 	HTTP    HTTPConfig    `toml:"http"`
+	MQTTSN  MQTTSNConfig  `toml:"mqttsn"`
+	Auth    AuthConfig    `toml:"auth"`
+	Reload  ReloadConfig  `toml:"reload"`
 	// Listeners is the default ones if it is nil, and none if it is empty.
 	Listeners []ListenerConfig `toml:"listener"`
 	Bridges   []BridgeConfig   `toml:"bridge"`
@@ -23,11 +29,39 @@ type Config struct {
 	Queues        []QueueConfig  `toml:"queue"`
 	Diverts       []DivertConfig `toml:"divert"`
 
+	// The rest is what a program gives and no file can. A reload keeps it.
+
 	// Log is where the gateway logs. Nil is slog.Default.
 	Log *slog.Logger `toml:"-"`
 	// Resolver looks up the bridges' servers. Nil is the system's.
 	Resolver *net.Resolver `toml:"-"`
+	// Sockets gives the listeners theirs. Nil binds them.
+	Sockets transport.Sockets `toml:"-"`
+	// OnReload, unless it is nil, is called as each reload begins, and what it returns as that ends.
+	OnReload func() (done func(error)) `toml:"-"`
+	// Metered is how the uplink starts: see Gateway.SetMetered.
+	Metered bool `toml:"-"`
 }
+
+// AuthConfig is the [auth] table.
+type AuthConfig struct {
+	PasswordFile string   `toml:"password_file"`
+	ACLFile      string   `toml:"acl_file"`
+	Admins       []string `toml:"admins"`
+}
+
+// ReloadConfig is the [reload] table.
+type ReloadConfig struct {
+	Watch         *bool    `toml:"watch"`
+	ConfirmWithin Duration `toml:"confirm_within"`
+}
+
+type (
+	// Size is a number of bytes, written as 4GiB, 500 MB or 1048576.
+	Size = units.Size
+	// Duration is a length of time, written as 30s, 1h30m or 7d.
+	Duration = units.Duration
+)
 
 // StorageConfig is the [storage] table.
 type StorageConfig struct {
@@ -59,12 +93,16 @@ type HTTPConfig struct {
 
 // ListenerConfig is a [[listener]] table.
 type ListenerConfig struct {
-	URL            string   `toml:"url"`
-	CertFile       string   `toml:"cert_file"`
-	KeyFile        string   `toml:"key_file"`
-	ClientCAFile   string   `toml:"client_ca_file"`
-	AllowAnonymous *bool    `toml:"allow_anonymous"`
-	AllowOrigins   []string `toml:"allow_origins"`
+	URL                 string   `toml:"url"`
+	CertFile            string   `toml:"cert_file"`
+	KeyFile             string   `toml:"key_file"`
+	ClientCAFile        string   `toml:"client_ca_file"`
+	CRLFile             string   `toml:"crl_file"`
+	CertificateIdentity string   `toml:"certificate_identity"`
+	AllowAnonymous      *bool    `toml:"allow_anonymous"`
+	AllowOrigins        []string `toml:"allow_origins"`
+	Announce            bool     `toml:"announce"`
+	SensorListenerConfig
 }
 
 // BridgeConfig is a [[bridge]] table.
@@ -75,8 +113,10 @@ type BridgeConfig struct {
 	CertFile       string   `toml:"cert_file"`
 	KeyFile        string   `toml:"key_file"`
 	ServerName     string   `toml:"server_name"`
+	ALPN           string   `toml:"alpn"`
 	Username       string   `toml:"username"`
 	Password       string   `toml:"password"`
+	PasswordFile   string   `toml:"password_file"`
 	ClientID       string   `toml:"client_id"`
 	MQTTVersion    string   `toml:"mqtt_version"`
 	KeepAlive      Duration `toml:"keep_alive"`
@@ -94,6 +134,7 @@ type BridgeConfig struct {
 	MonthlyBudget        Size     `toml:"monthly_budget"`
 	BudgetDay            int      `toml:"budget_day"`
 	StatusTopic          string   `toml:"status_topic"`
+	StateTopic           string   `toml:"state_topic"`
 	Heartbeat            Duration `toml:"heartbeat"`
 
 	Out []OutRouteConfig `toml:"out"`
@@ -116,11 +157,12 @@ type RouteConfig struct {
 type OutRouteConfig struct {
 	RouteConfig
 	Limits
-	MaxAge     Duration `toml:"max_age"`
-	LatestOnly bool     `toml:"latest_only"`
-	Priority   int      `toml:"priority"`
-	Order      string   `toml:"order"`
-	Essential  bool     `toml:"essential"`
+	MaxAge        Duration `toml:"max_age"`
+	LatestOnly    bool     `toml:"latest_only"`
+	Priority      int      `toml:"priority"`
+	Order         string   `toml:"order"`
+	Essential     bool     `toml:"essential"`
+	UnmeteredOnly bool     `toml:"unmetered_only"`
 }
 
 // Limits bounds a queue.
@@ -190,14 +232,17 @@ func (c *Config) DataDir() (string, error) {
 
 // paths returns the settings that name files.
 func (c *Config) paths() []*string {
-	paths := []*string{&c.Storage.Dir}
+	paths := []*string{&c.Storage.Dir, &c.Auth.PasswordFile, &c.Auth.ACLFile}
 	for i := range c.Listeners {
 		l := &c.Listeners[i]
-		paths = append(paths, &l.CertFile, &l.KeyFile, &l.ClientCAFile)
+		paths = append(paths, &l.CertFile, &l.KeyFile, &l.ClientCAFile, &l.CRLFile, &l.PSKFile)
 	}
 	for i := range c.Bridges {
-		b := &c.Bridges[i]
-		paths = append(paths, &b.CAFile, &b.CertFile, &b.KeyFile)
+		paths = append(paths, c.Bridges[i].paths()...)
 	}
 	return paths
+}
+
+func (b *BridgeConfig) paths() []*string {
+	return []*string{&b.CAFile, &b.CertFile, &b.KeyFile, &b.PasswordFile}
 }

@@ -15,25 +15,22 @@ import (
 	"github.com/agnivade/levenshtein"
 	"github.com/pelletier/go-toml/v2"
 	"github.com/pelletier/go-toml/v2/unstable"
-
-	"weir/internal/textfile"
 )
 
 // ConfigFile is a configuration, and where each of its settings was written.
 type ConfigFile struct {
 	Config
 	path  string
+	text  []byte
 	lines map[string]int // by ConfigError.Key
 }
 
 // ReadConfig reads a TOML file. Its errors give the file, the line and the
 // likely fix. It checks how the settings are written; Check, what they say.
-func ReadConfig(path string) (*ConfigFile, error) {
-	text, err := textfile.Read(path)
-	if err != nil {
-		return nil, err
-	}
-	f := &ConfigFile{path: path, lines: map[string]int{}}
+func ReadConfig(path string) (*ConfigFile, error) { return Source{Path: path}.Read() }
+
+func parseConfig(path string, text []byte) (*ConfigFile, error) {
+	f := &ConfigFile{path: path, text: text, lines: map[string]int{}}
 	if err := (&outline{file: f, counts: map[string]int{}}).read(text); err != nil {
 		return nil, err
 	}
@@ -46,7 +43,7 @@ func ReadConfig(path string) (*ConfigFile, error) {
 			if *p = filepath.Join(home, rest); err != nil {
 				return nil, fmt.Errorf("%s: ~/%s: %w", path, rest, err)
 			}
-		} else if *p != "" && !filepath.IsAbs(*p) {
+		} else if *p != "" && !filepath.IsAbs(*p) && !strings.HasPrefix(*p, credentialPrefix) {
 			*p = filepath.Join(filepath.Dir(path), *p)
 		}
 	}
@@ -85,15 +82,9 @@ func (f *ConfigFile) syntaxError(text []byte, err error) error {
 
 // Check is Config.Check, with the file and line before each mistake and warning.
 func (f *ConfigFile) Check() (warnings []string, err error) {
-	p := f.plan()
-	var errs []error
-	for _, mistake := range p.mistakes {
-		errs = append(errs, errors.New(f.place(mistake)))
-	}
-	for _, warning := range p.warnings {
-		warnings = append(warnings, f.place(warning))
-	}
-	return warnings, errors.Join(errs...)
+	p := newPlan()
+	p.fill(f)
+	return p.placedWarnings(), p.err()
 }
 
 // place puts a problem at its setting's line, or at its table's if it is missing.

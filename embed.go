@@ -12,6 +12,7 @@ import (
 
 	"weir/broker"
 	"weir/broker/address"
+	"weir/broker/admin"
 	"weir/broker/front"
 )
 
@@ -40,7 +41,7 @@ func (g *Gateway) Publish(ctx context.Context, destination string, payload []byt
 	if err = cmp.Or(err, addressErr); err != nil {
 		return err
 	}
-	return front.Send(ctx, g.broker, envelope)
+	return front.Send(ctx, g.broker, nil, envelope)
 }
 
 // SubscribeOptions narrows or keeps a subscription.
@@ -123,25 +124,16 @@ func (d *Delivery) Nack(reason string) {
 // Replay puts back in a queue that has a retention time the messages that it
 // received within the last while and no longer holds. It returns how many.
 func (g *Gateway) Replay(ctx context.Context, queue string, within time.Duration) (uint64, error) {
-	woken := make(broker.Signal, 1)
-	count, receipt, err := g.broker.Replay(address.QueueName(queue), within, &broker.Publisher{Waker: woken})
-	return count, cmp.Or(err, front.Await(ctx, g.broker, receipt, woken))
+	done, err := g.admin.Replay(admin.Embedded(ctx), admin.ReplayRequest{Queue: queue, Within: Duration(within)})
+	return done.Done, err
 }
 
 // Retried counts the messages that went back, and those whose queues have gone or are full.
-type Retried struct {
-	Moved uint64 `json:"moved"`
-	Left  uint64 `json:"left"`
-}
+type Retried struct{ Moved, Left uint64 }
 
 // Retry sends the messages of a dead-letter queue that a selector matches, or
 // all of them, back to the queues and routes that they came from.
 func (g *Gateway) Retry(ctx context.Context, queue, selector string) (Retried, error) {
-	filter, err := front.ParseSelector(selector)
-	if err != nil {
-		return Retried{}, err
-	}
-	woken := make(broker.Signal, 1)
-	moved, left, receipt, err := g.broker.Retry(address.QueueName(queue), filter, &broker.Publisher{Waker: woken})
-	return Retried{moved, left}, cmp.Or(err, front.Await(ctx, g.broker, receipt, woken))
+	done, err := g.admin.Retry(admin.Embedded(ctx), admin.Pick{Queue: queue, Selector: selector})
+	return Retried{done.Done, done.Left}, err
 }

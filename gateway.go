@@ -11,37 +11,49 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"sync"
-	"syscall"
+	"sync/atomic"
 	"time"
 
-	"weir/bridge"
 	"weir/broker"
 	"weir/broker/admin"
-	"weir/broker/front"
+	"weir/broker/auth"
 	"weir/broker/mqtt"
 	"weir/broker/rest"
 	"weir/broker/stomp"
-	"weir/broker/transport"
 	"weir/storage"
 )
 
 // Gateway is a running broker, with its listeners and bridges.
 type Gateway struct {
-	name       string
-	log        *slog.Logger
-	started    time.Time
-	maxMessage int64
+	name, id, dir string
+	log           *slog.Logger
+	started       time.Time
+	maxMessage    int64
 
-	store     *storage.Store
-	broker    *broker.Broker
-	mqtt      *mqtt.Server
-	stomp     *stomp.Server
-	rest      *rest.Server
-	admin     *admin.Server
-	listeners []*transport.Listener
-	bridges   []*bridge.Bridge
-	meter     meter
+	store   *storage.Store
+	realm   *auth.Realm
+	broker  *broker.Broker
+	mqtt    *mqtt.Server
+	stomp   *stomp.Server
+	rest    *rest.Server
+	admin   *admin.Server
+	monitor monitor
+	metered atomic.Bool
+
+	// changing is held for the whole of a reload, and guards these.
+	changing sync.Mutex
+	source   Source
+	stamps   map[string]stamp // of the files, as they were last read
+
+	// Changing these takes mu as well. The slices are replaced, and never changed.
+	mu        sync.Mutex
+	plan      *plan
+	listeners []*listener
+	bridges   []*uplink
+	kept      lastGood
+	reloaded  ReloadStatus
 
 	closing   chan struct{}
 	workers   sync.WaitGroup
@@ -50,58 +62,56 @@ type Gateway struct {
 }
 
 // Start opens the data folder, recovers what it holds, and begins to serve.
-func Start(config Config) (*Gateway, error) {
-	p := config.plan()
-	if err := p.err(); err != nil {
+func Start(config Config) (*Gateway, error) { return StartFrom(fixed(config)) }
+
+// StartFrom is Start for a configuration that can be read again.
+func StartFrom(source Source) (*Gateway, error) {
+	p, err := source.plan(nil, nil)
+	if err != nil {
 		return nil, err
 	}
-	g := &Gateway{name: p.name, log: p.log, started: time.Now(), maxMessage: p.storage.MaxMessage, closing: make(chan struct{})}
-	if err := g.open(p); err != nil {
+	g := &Gateway{name: p.name, dir: p.storage.Dir, log: p.log, started: time.Now(), source: source, closing: make(chan struct{})}
+	g.metered.Store(p.config.Metered)
+	listeners, err := g.open(p)
+	if err != nil {
+		g.listeners = listeners
 		return nil, errors.Join(err, g.Close())
 	}
-	for _, warning := range p.warnings {
-		g.log.Warn(warning.Problem, "setting", warning.Key)
-	}
-	g.serve(p)
+	g.serve(listeners)
 	return g, nil
 }
 
 // open does everything that can fail.
-func (g *Gateway) open(p *plan) (err error) {
+func (g *Gateway) open(p *plan) (listeners []*listener, err error) {
 	if g.store, err = storage.Open(p.storage); err != nil {
-		return err
+		return nil, err
 	}
+	g.stamps = p.stamps
+	p = g.resume(p)
+	maps.Copy(g.stamps, p.stamps)
+	g.plan, g.maxMessage, g.realm = p, p.storage.MaxMessage, auth.NewRealm(p.policy, g.log)
+	core, sessions := p.broker, p.mqtt
+	core.Authority, sessions.Realm = g.realm, g.realm
+	if g.broker, err = broker.New(g.store, core); err != nil {
+		return nil, err
+	}
+	p.clock.Store(g.broker)
 	// Before any port, so that whoever finds one open finds the control socket too.
-	if g.admin, err = admin.Listen(p.storage.Dir); err != nil {
-		return err
+	if g.admin, err = admin.Listen(admin.Options{Dir: g.dir, Broker: g.broker, Realm: g.realm, MaxMessage: g.maxMessage, Version: Version(), Log: g.log}); err != nil {
+		return nil, err
 	}
-	for _, l := range p.listeners {
-		listener, err := transport.Listen(l.ListenOptions)
-		if errors.Is(err, syscall.EADDRINUSE) {
-			return fmt.Errorf("%s is in use, perhaps by another broker: stop that, or choose another port", l.Endpoint)
-		} else if err != nil {
-			return err
-		}
-		g.listeners = append(g.listeners, listener)
+	g.routeAPI()
+	if g.id, err = g.identify(); err != nil {
+		return nil, err
 	}
-	if g.broker, err = broker.New(g.store, p.broker); err != nil {
-		return err
+	sessions.GatewayID, g.stomp, g.rest = g.id, stomp.NewServer(g.broker, p.stomp), rest.NewServer(g.broker, p.rest)
+	if g.mqtt, err = mqtt.NewServer(g.broker, sessions); err != nil {
+		return nil, fmt.Errorf("restoring sessions: %w", err)
 	}
-	g.stomp, g.rest = stomp.NewServer(g.broker, p.stomp), rest.NewServer(g.broker, p.rest)
-	if p.mqtt.GatewayID, err = g.identify(); err != nil {
-		return err
+	if listeners, err = g.bindAll(p.listeners); err != nil {
+		return nil, err
 	}
-	if g.mqtt, err = mqtt.NewServer(g.broker, p.mqtt); err != nil {
-		return fmt.Errorf("restoring sessions: %w", err)
-	}
-	for _, planned := range p.bridges {
-		b, err := planned.open(g.broker, p.mqtt.GatewayID)
-		if err != nil {
-			return fmt.Errorf("restoring the bridge %q: %w", planned.Name, err)
-		}
-		g.bridges = append(g.bridges, b)
-	}
-	return nil
+	return listeners, g.openBridges(p.bridges)
 }
 
 // identify returns what tells this gateway from others. It outlasts a restart,
@@ -120,54 +130,45 @@ func (g *Gateway) identify() (string, error) {
 	return base64.RawURLEncoding.EncodeToString(sum[:9]), err
 }
 
-func (g *Gateway) serve(p *plan) {
+func (g *Gateway) serve(listeners []*listener) {
+	g.changing.Lock()
+	defer g.changing.Unlock()
 	tx := g.broker.Begin(nil)
 	tx.DeleteEmptyOrphans()
 	tx.End()
 	g.mqtt.Resume() // only now, so that wills reach every queue
-	for _, q := range g.broker.Status().Queues {
-		if q.Orphaned {
-			g.log.Warn("a backlog belongs to no route or session, and is kept until one with its name returns", "queue", q.Name, "messages", q.Depth)
+	if g.kept.Rejected == "" {
+		if err := g.setLastGood(g.trialOf(g.plan, ReloadOptions{})); err != nil {
+			g.log.Warn("a reload could not be undone", "error", err)
 		}
 	}
-
-	for i, l := range g.listeners {
-		access := p.listeners[i].access
-		g.workers.Go(func() { l.Serve(func(c *transport.Conn) { g.serveConn(c, access) }, g.rest.Handler(access)) })
-		g.log.Info("listening", "url", l.Endpoint().String())
-	}
-	for _, b := range g.bridges {
-		b.Start()
-	}
-	g.routeAPI()
+	g.observe()
+	g.setListeners(listeners)
+	g.adopt(g.plan)
 	g.workers.Go(g.admin.Serve)
-	g.workers.Go(func() { g.meter.run(g.broker, g.closing) })
-	g.log.Info("ready", "name", g.name, "data", p.storage.Dir, "took", time.Since(g.started).Round(time.Millisecond))
+	g.workers.Go(g.runMonitor)
+	g.workers.Go(g.watch)
+	g.log.Info("ready", "name", g.name, "data", g.dir, "took", time.Since(g.started).Round(time.Millisecond))
 }
 
-func (g *Gateway) serveConn(c *transport.Conn, access front.Access) {
-	if c.Protocol == transport.STOMP {
-		g.stomp.Serve(c, access)
-	} else {
-		g.mqtt.Serve(c, access)
+func (g *Gateway) isClosing() bool {
+	select {
+	case <-g.closing:
+		return true
+	default:
+		return false
 	}
-}
-
-// Listeners returns the URLs that the gateway serves, in the Config's order,
-// with the ports that the system chose for port 0.
-func (g *Gateway) Listeners() []string {
-	urls := make([]string, len(g.listeners))
-	for i, l := range g.listeners {
-		urls[i] = l.Endpoint().String()
-	}
-	return urls
 }
 
 // Close disconnects the clients and bridges, writes what is pending, and
 // releases the data folder.
 func (g *Gateway) Close() error {
 	g.closeOnce.Do(func() {
+		g.changing.Lock() // no reload is under way, and none will begin
 		close(g.closing)
+		if g.changing.Unlock(); g.realm != nil {
+			g.realm.Close()
+		}
 		for _, l := range g.listeners {
 			l.Close()
 		}

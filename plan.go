@@ -2,22 +2,20 @@ package weir
 
 import (
 	"cmp"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
 	"math"
-	"net/url"
 	"os"
 	"regexp"
+	"sync/atomic"
 	"time"
 
 	"weir/broker"
-	"weir/broker/front"
+	"weir/broker/auth"
 	"weir/broker/mqtt"
 	"weir/broker/rest"
 	"weir/broker/stomp"
-	"weir/broker/transport"
 	"weir/storage"
 )
 
@@ -38,6 +36,7 @@ func (c *Config) Check() error { return c.plan().err() }
 
 // plan is a Config with its defaults filled in and its files read.
 type plan struct {
+	config    *ConfigFile
 	name      string
 	log       *slog.Logger
 	storage   storage.Options
@@ -45,23 +44,59 @@ type plan struct {
 	mqtt      mqtt.Options
 	stomp     stomp.Options
 	rest      rest.Options
+	policy    auth.Policy
 	listeners []listenerPlan
 	bridges   []bridgePlan
+
+	watch         bool
+	confirmWithin time.Duration
+	// fingerprint stands for the file's text and its bridges' files.
+	fingerprint string
+	files       map[string][]byte
+	stamps      map[string]stamp
+	expiries    []Expiry
+	// clock is the broker, once there is one. A gateway's plans share it.
+	clock *atomic.Pointer[broker.Broker]
 
 	mistakes, warnings []*ConfigError
 }
 
-type listenerPlan struct {
-	transport.ListenOptions
-	access front.Access
+func newPlan() *plan {
+	return &plan{files: map[string][]byte{}, stamps: map[string]stamp{}, clock: new(atomic.Pointer[broker.Broker])}
 }
+
+// certificateTime is the time at which certificates are checked.
+func (p *plan) certificateTime() time.Time {
+	if b := p.clock.Load(); b != nil {
+		return b.CertificateTime()
+	}
+	return time.Now()
+}
+
+// place puts a problem at its line, if the configuration is a file's.
+func (p *plan) place(e *ConfigError) string { return p.config.place(e) }
 
 func (p *plan) err() error {
 	var errs []error
 	for _, mistake := range p.mistakes {
-		errs = append(errs, mistake)
+		if p.config.path == "" {
+			errs = append(errs, mistake)
+		} else {
+			errs = append(errs, errors.New(p.place(mistake)))
+		}
 	}
 	return errors.Join(errs...)
+}
+
+func (p *plan) placedWarnings() (warnings []string) {
+	for _, warning := range p.warnings {
+		warnings = append(warnings, p.place(warning))
+	}
+	return warnings
+}
+
+func (p *plan) warnf(key, format string, args ...any) {
+	p.warnings = append(p.warnings, &ConfigError{key, fmt.Sprintf(format, args...)})
 }
 
 func (p *plan) failf(key, format string, args ...any) {
@@ -99,7 +134,16 @@ const (
 )
 
 func (c *Config) plan() *plan {
-	p := &plan{name: c.Name, log: cmp.Or(c.Log, slog.Default())}
+	p := newPlan()
+	p.fill(&ConfigFile{Config: *c})
+	return p
+}
+
+func (p *plan) fill(file *ConfigFile) {
+	c := &file.Config
+	p.config, p.name, p.log = file, c.Name, cmp.Or(c.Log, slog.Default())
+	p.watch = c.Reload.Watch == nil || *c.Reload.Watch
+	p.confirmWithin = time.Duration(within(p, "reload.confirm_within", c.Reload.ConfirmWithin, 0, second, century))
 	if p.name == "" {
 		host, _ := os.Hostname() // the next line covers a failure
 		p.name = cmp.Or(host, "weir")
@@ -129,6 +173,7 @@ func (c *Config) plan() *plan {
 		ConnectTimeout:   time.Duration(within(p, "mqtt.connect_timeout", c.MQTT.ConnectTimeout, 0, second/10, 600*second)),
 	}
 	p.addQueues(c)
+	p.addAuth(c)
 	listeners := c.Listeners
 	if listeners == nil {
 		listeners = []ListenerConfig{{URL: DefaultMQTT}, {URL: DefaultSTOMP}, {URL: DefaultHTTP}}
@@ -139,80 +184,5 @@ func (c *Config) plan() *plan {
 	for i := range c.Bridges {
 		p.addBridge(fmt.Sprintf("bridge[%d]", i), &c.Bridges[i], c.Resolver)
 	}
-	return p
-}
-
-func (p *plan) addListener(key string, c ListenerConfig) {
-	endpoint, err := transport.ParseEndpoint(cmp.Or(c.URL, DefaultMQTT))
-	if !p.check(key+".url", err) {
-		return
-	}
-	if endpoint.Protocol == transport.AMQP || endpoint.Path != "" && !endpoint.WebSocket {
-		p.failf(key+".url", "%s is for a bridge's servers, and cannot be listened on", endpoint)
-	}
-	if endpoint.User != nil {
-		p.failf(key+".url", "a listener's URL takes no login")
-	}
-	for _, other := range p.listeners {
-		if other.Endpoint.Address() == endpoint.Address() && endpoint.Port != "0" {
-			p.failf(key+".url", "%s is taken by another listener: give each its own port", endpoint.Address())
-		}
-	}
-	l := listenerPlan{ListenOptions: transport.ListenOptions{Endpoint: endpoint, Origins: c.AllowOrigins, Log: p.log}}
-	l.access.Anonymous = endpoint.Loopback() && c.ClientCAFile == ""
-	if c.AllowAnonymous != nil {
-		l.access.Anonymous = *c.AllowAnonymous
-	}
-	if !l.access.Anonymous && c.ClientCAFile == "" {
-		p.warnings = append(p.warnings, &ConfigError{key + ".url", fmt.Sprintf(
-			"%s admits nobody: set client_ca_file to admit clients by certificate, or allow_anonymous = true to admit everyone", endpoint)})
-	}
-	for i, origin := range c.AllowOrigins {
-		if u, err := url.Parse(origin); origin != "*" && (err != nil || u.Host == "" || len(u.Path) > 1) {
-			p.failf(fmt.Sprintf("%s.allow_origins[%d]", key, i), `%q is not an origin: write one such as "https://hmi.example:8443", or "*"`, origin)
-		}
-	}
-	l.TLS = p.serverTLS(key, c, endpoint, l.access.Anonymous)
-	p.listeners = append(p.listeners, l)
-}
-
-func (p *plan) serverTLS(key string, c ListenerConfig, endpoint transport.Endpoint, anonymous bool) *tls.Config {
-	if !endpoint.TLS {
-		if c.CertFile+c.KeyFile+c.ClientCAFile != "" {
-			p.failf(key+".url", "%s:// does not use TLS, but the listener has certificates: write %ss://", endpoint.Scheme, endpoint.Scheme)
-		}
-		return nil
-	}
-	if c.CertFile+c.KeyFile == "" {
-		p.failf(key+".url", "%s:// needs cert_file and key_file", endpoint.Scheme)
-	}
-	config := &tls.Config{Certificates: p.keyPair(key, c.CertFile, c.KeyFile)}
-	if c.ClientCAFile != "" {
-		var err error
-		config.ClientCAs, err = transport.LoadPool(c.ClientCAFile)
-		p.check(key+".client_ca_file", err)
-		if config.ClientAuth = tls.RequireAndVerifyClientCert; anonymous {
-			config.ClientAuth = tls.VerifyClientCertIfGiven
-		}
-	}
-	return config
-}
-
-func (p *plan) keyPair(key, certFile, keyFile string) []tls.Certificate {
-	switch {
-	case certFile == "" && keyFile == "":
-	case certFile == "":
-		p.failf(key+".key_file", "it needs cert_file beside it")
-	case keyFile == "":
-		p.failf(key+".cert_file", "it needs key_file beside it")
-	default:
-		pair, err := transport.LoadKeyPair(certFile, keyFile)
-		if unread := (*os.PathError)(nil); errors.As(err, &unread) && unread.Path != certFile {
-			p.check(key+".key_file", err)
-		} else {
-			p.check(key+".cert_file", err)
-		}
-		return pair
-	}
-	return nil
+	p.fingerprint = p.snapshot().Fingerprint
 }

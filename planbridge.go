@@ -3,6 +3,7 @@ package weir
 import (
 	"cmp"
 	"crypto/tls"
+	"encoding/json"
 	"fmt"
 	"maps"
 	"math"
@@ -31,14 +32,24 @@ type bridgePlan struct {
 	bridge.Config
 	// options holds every driver's, and the MQTT driver's own.
 	options mqttbridge.Options
+	// fingerprint differs if the bridge must be started again.
+	fingerprint string
 }
 
 // open gives the bridge its drivers, and binds its routes.
 func (b bridgePlan) open(core *broker.Broker, gatewayID string) (*bridge.Bridge, error) {
+	if err := b.drive(core, gatewayID); err != nil {
+		return nil, err
+	}
+	return bridge.New(core, b.Config)
+}
+
+// drive gives each server its driver. Without a broker those can only probe.
+func (b *bridgePlan) drive(core *broker.Broker, gatewayID string) error {
 	b.GatewayID, b.options.GatewayID, b.options.Broker = gatewayID, gatewayID, core
 	overMQTT, err := mqttbridge.New(b.options)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	drivers := map[string]bridge.Upstream{
 		transport.MQTT:  overMQTT,
@@ -48,7 +59,7 @@ func (b bridgePlan) open(core *broker.Broker, gatewayID string) (*bridge.Bridge,
 	for i := range b.Servers {
 		b.Servers[i].Upstream = drivers[b.Servers[i].Protocol]
 	}
-	return bridge.New(core, b.Config)
+	return nil
 }
 
 func (b *bridgePlan) speaks(protocols ...string) bool {
@@ -80,6 +91,9 @@ func (p *plan) addBridge(key string, c *BridgeConfig, resolver *net.Resolver) {
 	if b.Presence.Topic != "" {
 		p.check(key+".status_topic", topic.CheckName(b.Presence.Topic))
 	}
+	if b.StateTopic = p.expand(key+".state_topic", c.StateTopic); b.StateTopic != "" {
+		p.check(key+".state_topic", topic.CheckName(b.StateTopic))
+	}
 	for i, out := range c.Out {
 		p.addOutRoute(fmt.Sprintf("%s.out[%d]", key, i), out, &b)
 	}
@@ -87,9 +101,9 @@ func (p *plan) addBridge(key string, c *BridgeConfig, resolver *net.Resolver) {
 		p.addInRoute(fmt.Sprintf("%s.in[%d]", key, i), in, &b)
 	}
 	if len(b.Out)+len(b.In) == 0 {
-		p.warnings = append(p.warnings, &ConfigError{key, `it has no route, so it forwards nothing: add [[bridge.out]] with filter = "#"`})
+		p.warnf(key, `it has no route, so it forwards nothing: add [[bridge.out]] with filter = "#"`)
 	}
-	if c.Password != "" && c.Username == "" {
+	if c.Password+c.PasswordFile != "" && c.Username == "" {
 		p.failf(key+".password", "it needs username beside it")
 	}
 	b.options = mqttbridge.Options{
@@ -98,13 +112,19 @@ func (p *plan) addBridge(key string, c *BridgeConfig, resolver *net.Resolver) {
 		ExactlyOnce:   slices.ContainsFunc(b.Out, func(r bridge.Route) bool { return r.QoS == 2 }),
 		Options: bridge.Options{
 			Dialer:  transport.Dialer{TLS: p.clientTLS(key, c), Resolver: resolver, Traffic: b.Traffic},
-			Gateway: p.name, ClientID: cmp.Or(c.ClientID, p.name+"."+c.Name), Username: c.Username, Password: c.Password,
+			Gateway: p.name, ClientID: cmp.Or(c.ClientID, p.name+"."+c.Name), Username: c.Username, Password: p.secret(key+".password", c.Password, c.PasswordFile),
 			KeepAlive: duration(".keep_alive", c.KeepAlive, defaultKeepAlive, second, maxKeepAlive), Timeout: b.Timeout,
 			Window:     within(p, key+".max_in_flight", c.MaxInFlight, mqttbridge.MaxWindow, 1, mqttbridge.MaxWindow),
 			MaxMessage: p.mqtt.MaxPacketSize, In: b.In,
 		},
 	}
 	p.addProfile(key, c, &b)
+	settings, _ := json.Marshal(c) // it always encodes
+	parts := [][]byte{settings, []byte(p.broker.Defaults.Retry.DeadLetterAddress)}
+	for _, path := range c.paths() {
+		parts = append(parts, p.files[*path])
+	}
+	b.fingerprint = fingerprint(parts...)
 	p.bridges = append(p.bridges, b)
 }
 
@@ -154,14 +174,14 @@ func (p *plan) servers(key string, c *BridgeConfig) (servers []bridge.Server) {
 }
 
 func (p *plan) clientTLS(key string, c *BridgeConfig) *tls.Config {
-	config := &tls.Config{
-		ServerName: c.ServerName, Certificates: p.keyPair(key, c.CertFile, c.KeyFile),
-		ClientSessionCache: tls.NewLRUClientSessionCache(len(c.Servers)), // resuming spares a metered link the certificates
+	config := p.newTLS(key, c.CertFile, c.KeyFile)
+	config.ServerName = c.ServerName
+	config.ClientSessionCache = tls.NewLRUClientSessionCache(len(c.Servers)) // resuming spares a metered link the certificates
+	if c.ALPN != "" {
+		config.NextProtos = []string{c.ALPN}
 	}
 	if c.CAFile != "" {
-		var err error
-		config.RootCAs, err = transport.LoadPool(c.CAFile)
-		p.check(key+".ca_file", err)
+		config.RootCAs, _ = p.certificates(key+".ca_file", c.CAFile)
 	}
 	return config
 }

@@ -82,6 +82,7 @@ func (p *plan) addInRoute(key string, c RouteConfig, b *bridgePlan) {
 
 func (p *plan) addOutRoute(key string, c OutRouteConfig, b *bridgePlan) {
 	r := p.route(key, c.RouteConfig, b, 2, bridge.TopicField)
+	r.UnmeteredOnly = c.UnmeteredOnly
 	r.Essential, r.Priority = c.Essential, within(p, key+".priority", c.Priority, 0, -100, 100)
 	if r.LiveFirst = c.Order == "live-first"; !r.LiveFirst && c.Order != "" && c.Order != "in-order" {
 		p.failf(key+".order", `%q is not one of "in-order" and "live-first"`, c.Order)

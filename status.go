@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"runtime/debug"
 	"slices"
-	"sync"
 	"time"
 
 	"weir/bridge"
@@ -24,82 +23,89 @@ func Version() string {
 	return cmp.Or(version, "development")
 }
 
-// Client describes a connected client.
+// Client describes a client, or the session that it has left.
 type Client = front.Client
 
 // Status is a snapshot of a gateway, and what `weir status --json` prints.
 type Status struct {
-	Name          string   `json:"name"`
-	Version       string   `json:"version"`
-	UptimeSeconds float64  `json:"uptime_seconds"`
-	Listeners     []string `json:"listeners"`
+	Name          string           `json:"name"`
+	Version       string           `json:"version"`
+	UptimeSeconds float64          `json:"uptime_seconds"`
+	Attention     []Concern        `json:"attention"`
+	Listeners     []ListenerStatus `json:"listeners"`
 
+	// Clients leaves out the offline sessions.
 	Clients         []Client `json:"clients"`
+	Connected       int      `json:"connected"`
+	Asleep          int      `json:"asleep"`
 	OfflineSessions int      `json:"offline_sessions"`
+	FailedLogins    uint64   `json:"failed_logins"`
+	// Denied counts the messages that clients had no right to send.
+	Denied uint64 `json:"denied"`
 	// The rates are over the last ten seconds.
 	ReceivedPerSecond  float64 `json:"received_per_second"`
 	DeliveredPerSecond float64 `json:"delivered_per_second"`
 	broker.Status
-	Bridges []bridge.Status `json:"bridges"`
-	Disk    storage.Usage   `json:"disk"`
+	// QueueCount and Backlog cover every queue, but for the copies that are kept for replay.
+	QueueCount int             `json:"queue_count"`
+	Backlog    uint64          `json:"backlog"`
+	Bridges    []bridge.Status `json:"bridges"`
+	Disk       storage.Usage   `json:"disk"`
+	// OutageHours is how long messages could be kept, with the uplink down, at the
+	// rate of the last 15 minutes. It is absent if none are coming that would be.
+	OutageHours  *float64           `json:"outage_hours,omitempty"`
+	Clock        broker.ClockStatus `json:"clock"`
+	Certificates []Expiry           `json:"certificates"`
+	Reload       ReloadStatus       `json:"reload"`
+}
+
+// ListenerStatus is a snapshot of a listener.
+type ListenerStatus struct {
+	URL       string `json:"url"`
+	Clients   int    `json:"clients"`
+	Anonymous bool   `json:"anonymous"`
+}
+
+// Expiry is when one of the gateway's own certificates lapses.
+type Expiry struct {
+	File string    `json:"file"`
+	At   time.Time `json:"expires"`
 }
 
 // Status returns a snapshot.
 func (g *Gateway) Status() Status {
 	s := Status{
-		Name: g.name, Version: Version(), UptimeSeconds: time.Since(g.started).Seconds(), Listeners: g.Listeners(),
-		Status: g.broker.Status(), Disk: g.store.Usage(), Bridges: []bridge.Status{},
+		Name: g.name, Version: Version(), UptimeSeconds: time.Since(g.started).Seconds(), Listeners: []ListenerStatus{},
+		Status: g.broker.Status(), Disk: g.store.Usage(), Bridges: g.Bridges(), Reload: g.ReloadStatus(),
+		Clock: g.broker.Clock(), FailedLogins: g.realm.Failed.Load(), Denied: g.realm.Denied.Load(),
 	}
-	s.Clients, s.OfflineSessions = g.mqtt.Clients()
-	s.Clients = append(s.Clients, g.stomp.Clients()...)
-	slices.SortFunc(s.Clients, func(a, b Client) int { return cmp.Compare(a.ID, b.ID) })
-	s.ReceivedPerSecond, s.DeliveredPerSecond = g.meter.rates(sample{time.Now(), s.Received, s.Delivered})
-	for _, b := range g.bridges {
-		s.Bridges = append(s.Bridges, b.Status())
+	g.mu.Lock()
+	for _, l := range g.listeners {
+		s.Listeners = append(s.Listeners, ListenerStatus{l.Endpoint().String(), l.door.Clients(), l.door.AdmitsAnonymous()})
 	}
+	s.Certificates = append([]Expiry{}, g.plan.expiries...)
+	deadLetters := g.plan.broker.Defaults.Retry.DeadLetterAddress
+	g.mu.Unlock()
+	s.Clients = slices.DeleteFunc(g.clients(), func(c Client) bool {
+		switch c.State {
+		case front.Offline:
+			s.OfflineSessions++
+		case front.Asleep:
+			s.Asleep++
+		default:
+			s.Connected++
+		}
+		return c.State == front.Offline
+	})
+	s.QueueCount, s.Backlog = len(s.Queues), g.broker.Totals().Backlog
+	g.monitor.estimate(&s)
+	s.Attention = s.concerns(deadLetters)
 	return s
 }
 
-const (
-	sampleInterval = 2 * time.Second
-	samplesKept    = 5
-)
-
-// meter keeps recent counts of messages, to give their rates.
-type meter struct {
-	mu      sync.Mutex
-	samples []sample
-}
-
-type sample struct {
-	at                  time.Time
-	received, delivered uint64
-}
-
-func (m *meter) run(b *broker.Broker, closing <-chan struct{}) {
-	ticker := time.NewTicker(sampleInterval)
-	defer ticker.Stop()
-	for {
-		s := sample{at: time.Now()}
-		s.received, s.delivered = b.Traffic()
-		m.mu.Lock()
-		m.samples = append(m.samples[max(0, len(m.samples)+1-samplesKept):], s)
-		m.mu.Unlock()
-		select {
-		case <-ticker.C:
-		case <-closing:
-			return
-		}
-	}
-}
-
-func (m *meter) rates(now sample) (received, delivered float64) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if len(m.samples) == 0 {
-		return 0, 0
-	}
-	then := m.samples[0]
-	seconds := max(now.at.Sub(then.at).Seconds(), 1)
-	return max(0, float64(now.received)-float64(then.received)) / seconds, max(0, float64(now.delivered)-float64(then.delivered)) / seconds
+// clients returns every client and offline session, in order.
+func (g *Gateway) clients() []Client {
+	all := append(g.mqtt.Clients(), g.stomp.Clients()...)
+	slices.SortFunc(all, func(a, b Client) int { return cmp.Compare(a.ID, b.ID) })
+	return all
 }

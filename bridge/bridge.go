@@ -61,6 +61,10 @@ type Config struct {
 	FailbackAfter time.Duration
 	Pace          Pace
 	Presence      Presence
+	// StateTopic, unless it is empty, says on this gateway whether the bridge is connected.
+	StateTopic string
+	// Metered is set while routes that are for unmetered links must wait.
+	Metered *atomic.Bool
 	// Traffic is where the drivers' dialer counts bytes.
 	Traffic *atomic.Int64
 	Log     *slog.Logger
@@ -79,9 +83,13 @@ type Bridge struct {
 	cancel   context.CancelFunc
 	workers  sync.WaitGroup
 
-	mu       sync.Mutex
-	status   Status
-	windowed time.Time // when the server's window last held messages back
+	mu        sync.Mutex
+	status    Status
+	windowed  time.Time // when the server's window last held messages back
+	endRound  context.CancelFunc
+	paused    bool
+	pinned    int  // the server that an operator chose
+	switching bool // and that has yet to be tried
 }
 
 // New binds a bridge's routes, so that messages are kept for it from now on.
@@ -89,10 +97,14 @@ func New(b *broker.Broker, config Config) (*Bridge, error) {
 	bridge := &Bridge{
 		config: config, broker: b, log: config.Log.With("bridge", config.Name),
 		trials: make([]trial, config.Connections), distrust: make([]time.Duration, len(config.Servers)),
-		status: Status{Name: config.Name, State: Connecting, Since: time.Now()},
+		status: Status{Name: config.Name, State: Connecting, Since: time.Now()}, endRound: func() {}, pinned: unpinned,
+	}
+	for _, server := range config.Servers {
+		bridge.status.Servers = append(bridge.status.Servers, server.String())
 	}
 	var err error
 	bridge.pacer, err = newPacer(b, &bridge.config)
+	err = errors.Join(err, b.Records(bridge.pausedKey(), func(string, []byte) { bridge.paused, bridge.status.State = true, Paused }))
 	for i := 0; i < len(config.Out) && err == nil; i++ {
 		err = bridge.openRoute(i)
 	}
@@ -117,15 +129,22 @@ func (b *Bridge) Close() {
 	}
 }
 
-func (b *Bridge) run(ctx context.Context) {
-	first, backoff, reported := 0, minBackoff, false
-	for {
+func (b *Bridge) run(life context.Context) {
+	b.tellState("0")
+	for first, backoff, reported := 0, minBackoff, false; life.Err() == nil; {
+		ctx, from, paused := b.beginRound(life, first)
+		if first = 0; paused {
+			<-ctx.Done()
+			continue
+		}
 		began := time.Now()
-		links, server, err := b.connect(ctx, first)
-		if first = 0; err == nil {
+		links, server, err := b.connect(ctx, from)
+		if err == nil {
 			var healthy bool
-			healthy, err = b.serve(ctx, links, server)
-			if first, healthy = b.next(server, healthy, err); healthy {
+			if healthy, err = b.serve(ctx, links, server); ctx.Err() == nil {
+				first, healthy = b.next(server, healthy, err)
+			}
+			if healthy {
 				backoff = minBackoff
 			}
 			if reported = false; !errors.As(err, new(failback)) {
@@ -135,10 +154,12 @@ func (b *Bridge) run(ctx context.Context) {
 			reported = true
 			b.log.Warn("no upstream server can be reached: keeping messages, and trying again", "error", err)
 		}
-		b.note(func(s *Status) { s.Error = err.Error() })
+		if ctx.Err() == nil {
+			b.note(func(s *Status) { s.Error = err.Error() })
+		}
 		select {
 		case <-ctx.Done():
-			return
+			backoff = minBackoff
 		case <-time.After(backoff - rand.N(backoff/2) - time.Since(began)):
 			backoff = min(2*backoff, maxBackoff)
 		}
@@ -168,7 +189,7 @@ func (b *Bridge) serve(parent context.Context, links []Link, server int) (health
 	b.log.Info("connected upstream", "server", name, "protocol", terms.Protocol, "window", terms.Window)
 	var before uint64
 	b.note(func(s *Status) {
-		s.State, s.Since, s.Error, s.Connects = Connected, began, "", s.Connects+1
+		s.State, s.Since, s.Error, s.Connects, s.Limits = Connected, began, "", s.Connects+1, terms.Limits
 		s.Server, s.Protocol, s.Window, before = name, terms.Protocol, terms.Window*len(links), s.Sent+s.Received
 	})
 	ctx, end := context.WithCancelCause(parent)
@@ -177,7 +198,9 @@ func (b *Bridge) serve(parent context.Context, links []Link, server int) (health
 	for i, link := range links {
 		running.Go(func() { end(newUplink(b, link, i).run(ctx)) })
 	}
-	for preferred := 0; preferred < server && b.config.FailbackAfter > 0; preferred++ {
+	b.tellState("1")
+	defer b.tellState("0")
+	for preferred, pinned := 0, b.isPinnedTo(server); preferred < server && b.config.FailbackAfter > 0 && !pinned; preferred++ {
 		running.Go(func() { b.probe(ctx, preferred, end) })
 	}
 	if b.presence != nil {
@@ -186,7 +209,10 @@ func (b *Bridge) serve(parent context.Context, links []Link, server int) (health
 	running.Wait()
 	err = fmt.Errorf("%s: %w", name, context.Cause(ctx))
 	b.note(func(s *Status) {
-		s.State, s.Since, s.Server, s.Protocol, s.Window, s.Error = Connecting, time.Now(), "", "", 0, err.Error()
+		s.State, s.Since, s.Server, s.Protocol, s.Window, s.Limits = Connecting, time.Now(), "", "", 0, Limits{}
+		if parent.Err() == nil {
+			s.Error = err.Error()
+		}
 		healthy = s.Sent+s.Received > before || time.Since(began) > steadyAfter
 	})
 	if errors.As(err, new(failback)) {

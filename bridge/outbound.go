@@ -37,8 +37,8 @@ func (u *uplink) attach(index int) {
 	tx := u.broker.Begin(nil)
 	defer tx.End()
 	lanes := u.lanes
-	if u.presence != nil && index == 0 {
-		lanes = append(slices.Clip(lanes), u.presence)
+	if index == 0 {
+		lanes = u.allLanes()
 	}
 	for i, l := range lanes {
 		var terms broker.Terms
@@ -142,6 +142,9 @@ func (u *uplink) credit(tx *broker.Tx, s *source, now time.Time) (credit broker.
 		credit.Since, credit.Span = 1, s.until-1
 	}
 	entries, paced := u.pacer.allow(now, s.route.Essential, inFlight)
+	if u.isHeldBack(s.route) {
+		entries, paced = 0, now.Add(stallCheck)
+	}
 	single, dwell := u.trial.allow(u.channels, now)
 	if credit.Entries = min(credit.Entries, entries, single, int(credit.Bytes/u.terms.Overhead)+1); s.until == 1 || credit.Bytes <= 0 {
 		credit.Entries = 0

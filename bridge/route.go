@@ -37,6 +37,8 @@ type Route struct {
 	LiveFirst bool
 	// Essential routes flow even when the month's budget is spent.
 	Essential bool
+	// UnmeteredOnly routes wait while the link is metered.
+	UnmeteredOnly bool
 	// Queue holds the limits of the route's queue, and its dead-letter address.
 	Queue broker.QueueOptions
 }
@@ -147,11 +149,18 @@ func (b *Bridge) openRoute(i int) error {
 	}
 	tx = b.broker.Begin(nil)
 	defer tx.End()
+	for _, filter := range tx.Filters(q) { // of the route that had this name before a reload
+		if filter != route.Filter {
+			tx.Unbind(q, filter)
+		}
+	}
 	if tx.Bind(q, binding); retained != nil {
 		tx.SendRetained(retained, grant)
 	}
 	return nil
 }
+
+func (b *Bridge) isHeldBack(r *Route) bool { return r.UnmeteredOnly && b.config.Metered.Load() }
 
 // owner marks what the bridge brings in, so that it does not send that back.
 func (b *Bridge) owner() string { return "bridge/" + b.config.Name }

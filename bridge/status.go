@@ -11,6 +11,7 @@ import (
 const (
 	Connecting = "connecting"
 	Connected  = "connected"
+	Paused     = "paused"
 )
 
 const (
@@ -21,13 +22,15 @@ const (
 
 // Status is a snapshot of a bridge. Counts are since the start.
 type Status struct {
-	Name  string    `json:"name"`
-	State string    `json:"state"`
-	Since time.Time `json:"since"`
+	Name    string    `json:"name"`
+	State   string    `json:"state"`
+	Since   time.Time `json:"since"`
+	Servers []string  `json:"servers"`
 	// Server, Protocol and Window are set while it is connected.
 	Server   string `json:"server,omitempty"`
 	Protocol string `json:"protocol,omitempty"`
 	Window   int    `json:"window,omitempty"`
+	Limits   Limits `json:"limits,omitzero"`
 	// WindowLimited means that the server's window is holding a backlog up.
 	WindowLimited bool `json:"window_limited"`
 	// Error is why it is not connected, or the last thing that went wrong although it is.
@@ -49,6 +52,7 @@ type Status struct {
 // and Moved together. It includes what was waiting at the start.
 type RouteStatus struct {
 	Name      string `json:"name"`
+	Queue     string `json:"queue"`
 	Accepted  uint64 `json:"accepted"`
 	Delivered uint64 `json:"delivered"`
 	Waiting   uint64 `json:"waiting"`
@@ -93,8 +97,11 @@ func (b *Bridge) Status() Status {
 	for _, l := range b.lanes {
 		q := tx.Status(l.queue)
 		route := RouteStatus{
-			Name: l.route.Label(), Accepted: q.Accepted, Delivered: q.Delivered, Waiting: q.Depth, Losses: q.Losses,
+			Name: l.route.Label(), Queue: q.Name, Accepted: q.Accepted, Delivered: q.Delivered, Waiting: q.Depth, Losses: q.Losses,
 			Downgraded: l.downgraded, OldestSeconds: q.OldestSeconds, Problem: l.problem,
+		}
+		if b.isHeldBack(l.route) {
+			route.Problem = "it waits for a link that is not metered"
 		}
 		if q.Depth == 0 {
 			route.DrainSeconds = new(0.0)

@@ -116,22 +116,17 @@ func (tx *Tx) refuse(q *Queue, err error) {
 		return
 	}
 	b.warned = tx.elapsed
-	name, largest := "(retained values and sessions)", load{}
-	for _, q := range b.queues {
-		if held := q.load(); held.bytes > largest.bytes {
-			name, largest = q.name, held
-		}
-	}
-	tx.Then(wakeFunc(func() {
+	name, largest := b.largestQueue()
+	tx.Then(WakeFunc(func() {
 		b.log.Warn("the store is full: refusing messages that need the disk",
 			"largest_queue", name, "messages", largest.messages, "bytes", largest.bytes)
 	}))
 }
 
-// wakeFunc runs a function once the broker's lock is released.
-type wakeFunc func()
+// WakeFunc is a Waker that runs a function, such as once the broker's lock is released.
+type WakeFunc func()
 
-func (f wakeFunc) Wake() { f() }
+func (f WakeFunc) Wake() { f() }
 
 // CanResume reports whether there is now room for what a Publisher with
 // InOrder set was refused. It stays stalled: it must start again, as a new

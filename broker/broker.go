@@ -44,7 +44,9 @@ type Options struct {
 	DeleteAfter time.Duration
 	// DuplicateIDs is how many are remembered. 0 is DefaultDuplicateIDs.
 	DuplicateIDs int
-	Log          *slog.Logger
+	// Authority is asked about the Principals that front ends name.
+	Authority Authority
+	Log       *slog.Logger
 }
 
 // Waker is told that there is something to collect. Wake must not block, and
@@ -75,6 +77,8 @@ type Broker struct {
 	closing                                        chan struct{}
 	workers                                        sync.WaitGroup
 	closeErr                                       error
+	// unscheduling is held by whoever takes scheduled messages from the store.
+	unscheduling sync.Mutex
 
 	mu         sync.Mutex
 	queues     map[string]*Queue
@@ -85,6 +89,7 @@ type Broker struct {
 	relieved   time.Duration
 	loads      ring.Ring[*window] // waiting for the pager
 	feeds      map[*Feed]struct{}
+	announced  map[string]*Message
 	timed      map[*Queue]struct{} // those with scheduled messages
 	expirers   map[*Queue]struct{} // those to search for expired messages
 	lastTimed  uint64
@@ -110,7 +115,7 @@ func New(store Store, opts Options) (*Broker, error) {
 		groupSeed: maphash.MakeSeed(), lastID: saved.LastQueueID, warned: -fullWarningInterval,
 		commitKick: make(Signal, 1), pageKick: make(Signal, 1), scheduleKick: make(Signal, 1), expiryKick: make(Signal, 1),
 		closing: make(chan struct{}),
-		queues:  map[string]*Queue{}, feeds: map[*Feed]struct{}{}, timed: map[*Queue]struct{}{}, expirers: map[*Queue]struct{}{},
+		queues:  map[string]*Queue{}, feeds: map[*Feed]struct{}{}, announced: map[string]*Message{}, timed: map[*Queue]struct{}{}, expirers: map[*Queue]struct{}{},
 	}
 	b.txs.New = func() any { return &Tx{b: b} }
 	b.journal.init(&b.mu)
@@ -124,7 +129,7 @@ func New(store Store, opts Options) (*Broker, error) {
 	for _, q := range b.queues {
 		queues[q.ID()] = q
 	}
-	err := errors.Join(tx.restoreScheduled(queues), tx.restoreFeeds(queues), tx.restoreDuplicateIDs(), tx.restoreNamed())
+	err := errors.Join(tx.restoreScheduled(queues), tx.restoreFeeds(queues), tx.restorePaused(queues), tx.restoreDuplicateIDs(), tx.restoreNamed())
 	tx.deleteOrphanedHistories()
 	tx.End()
 	for _, q := range queues {

@@ -14,6 +14,9 @@ type Consumer struct {
 	q     *Queue
 	waker Waker
 	terms Terms
+	// permit, unless it is nil, leaves the messages that it refuses to other consumers.
+	permit Permit
+	picky  bool // it counts in Queue.picky
 	// idle means that it found nothing, and waits to be woken.
 	idle     bool
 	promised uint64
@@ -39,6 +42,8 @@ type Terms struct {
 	Part, Parts int
 	// From leaves the entries below this sequence number to other consumers.
 	From uint64
+	// Who is the client, whose rights apply, or nil for the gateway itself.
+	Who *Principal
 }
 
 type hold struct {
@@ -54,6 +59,9 @@ type Delivery struct {
 	Entry
 	// Again means that it may have been delivered before.
 	Again bool
+	// Denied marks an entry that its consumer may no longer read, and must not
+	// send, but may have sent at QoS 2: it has an identifier to release.
+	Denied bool
 }
 
 // Consume attaches a consumer to q. Its waker is woken when a Pull is
@@ -61,9 +69,8 @@ type Delivery struct {
 // for lack of credit, it is the caller who knows when to try again.
 func (tx *Tx) Consume(q *Queue, waker Waker, terms Terms) *Consumer {
 	c := &Consumer{q: q, waker: waker, terms: terms, idle: true, window: 1}
-	if q.consumers = append(q.consumers, c); terms != (Terms{}) {
-		q.picky++
-	}
+	q.consumers = append(q.consumers, c)
+	tx.authorize(c)
 	tx.touch(q)
 	return c
 }
@@ -96,7 +103,7 @@ func (tx *Tx) Detach(c *Consumer) {
 	tx.Pause(c)
 	tx.closeViews(c)
 	c.detached = true
-	if q.consumers = slices.DeleteFunc(q.consumers, func(other *Consumer) bool { return other == c }); c.terms != (Terms{}) {
+	if q.consumers = slices.DeleteFunc(q.consumers, func(other *Consumer) bool { return other == c }); c.picky {
 		q.picky--
 	}
 	if c.groups > 0 {
@@ -156,7 +163,7 @@ func (tx *Tx) hand(c *Consumer, l *lane, e Entry) Delivery {
 		tx.evict(l, e.Seq)
 	}
 	l.sent = max(l.sent, e.Seq+1)
-	return Delivery{e, again || e.Msg.Attempts > 0}
+	return Delivery{e, again || e.Msg.Attempts > 0, again && c.q.personal && c.q.screensOut(e.Msg.Topic)}
 }
 
 func (c *Consumer) find(seq uint64) *hold {

@@ -43,7 +43,9 @@ func (tx *Tx) Pull(c *Consumer, credit Credit, out []Delivery) []Delivery {
 	q.promised -= c.promised
 	c.promised, c.window = 0, uint64(max(1, credit.Entries))
 	share := q.available()
-	if !q.isPicky() {
+	if q.paused {
+		share = 0
+	} else if !q.isPicky() {
 		share -= min(share, q.promised)
 	} else if !q.isEligible(c) {
 		share = 0
@@ -84,15 +86,24 @@ func (tx *Tx) next(c *Consumer) (*lane, Entry) {
 	q := c.q
 	for _, l := range q.lanes {
 		for l == &q.main && q.volatile.Len() > 0 && (l.ready.Len() == 0 || q.volatile.At(0).before <= l.ready.Min()) {
-			if v := q.volatile.At(0); !v.msg.expired(tx.now) {
-				if r := v.msg.receipt; r.atomic && r.pending() {
-					tx.gate(q)
+			v, cause := q.volatile.At(0), Expired
+			switch r := v.msg.receipt; {
+			case v.msg.expired(tx.now):
+			case q.personal && q.screensOut(v.msg.Topic):
+				cause = Denied
+			case c.picky && !tx.wants(c, v.msg):
+				if slices.ContainsFunc(q.consumers, func(other *Consumer) bool { return q.isEligible(other) && tx.wants(other, v.msg) }) {
 					return nil, Entry{}
 				}
+				cause = Filtered
+			case r.atomic && r.pending():
+				tx.gate(q)
+				return nil, Entry{}
+			default:
 				return nil, Entry{Msg: v.msg, Grant: v.grant}
 			}
 			tx.popVolatile(q)
-			tx.b.count(q, Expired, 1)
+			tx.b.count(q, cause, 1)
 		}
 		if e, settled := tx.nextIn(c, l); e.Msg != nil || !settled {
 			return l, e
@@ -110,7 +121,7 @@ func (tx *Tx) nextIn(c *Consumer, l *lane) (_ Entry, settled bool) {
 	for q := c.q; l.ready.Len() > 0; {
 		w, seq := &l.head, l.ready.Min()
 		var v *view
-		if c.terms.Selector != nil || c.terms.Parts > 0 || c.terms.From > 0 || q.extras != nil && q.groups != nil {
+		if c.terms.Selector != nil || c.permit != nil || c.terms.Parts > 0 || c.terms.From > 0 || q.extras != nil && q.groups != nil {
 			var more bool
 			v = c.view(l)
 			if w, seq, more = v.candidate(); !more {
@@ -124,6 +135,8 @@ func (tx *Tx) nextIn(c *Consumer, l *lane) (_ Entry, settled bool) {
 			return Entry{}, false
 		case q.lapsed(e.Msg.Time, e.Msg.Expires, tx.now) && q.lapsed(e.Msg.Time, l.frontOf(e).expires, tx.now):
 			tx.expire(l, e)
+		case q.personal && q.screensOut(e.Msg.Topic) && !l.awaitsRelease(e):
+			tx.dropReady(l, e, Denied)
 		case e.Msg.grouped && q.opts.Priorities && (q.extras == nil || q.groups == nil):
 			q.extra().groups = new([groupBuckets]*Consumer)
 		case v != nil && !tx.suits(c, e.Msg):
@@ -157,7 +170,7 @@ func (tx *Tx) offer(q *Queue) {
 		}
 	}
 	switch {
-	case idle == 0 || q.available() == 0:
+	case idle == 0 || q.available() == 0 || q.paused:
 		return
 	case !q.isPicky():
 		if _, e := tx.next(q.consumers[0]); e.Msg == nil && !q.isPicky() {
@@ -250,8 +263,8 @@ const groupBuckets = 1024
 // suits reports whether a consumer may have a message. A group that has no
 // consumer goes to the one with the fewest, and stays with it.
 func (tx *Tx) suits(c *Consumer, m *Message) bool {
-	q, f := c.q, tx.b.fieldsOf(m)
-	if !c.terms.Selector.Match(f) || c.terms.Parts > 0 && int(crc32.ChecksumIEEE([]byte(m.Topic))>>1)%c.terms.Parts != c.terms.Part {
+	q := c.q
+	if !tx.wants(c, m) || c.terms.Parts > 0 && int(crc32.ChecksumIEEE([]byte(m.Topic))>>1)%c.terms.Parts != c.terms.Part {
 		return false
 	}
 	if !m.grouped || q.extras == nil || q.groups == nil {
@@ -261,7 +274,7 @@ func (tx *Tx) suits(c *Consumer, m *Message) bool {
 	if *owner == nil {
 		*owner = c
 		for _, other := range q.consumers {
-			if other.groups < (*owner).groups && q.isEligible(other) && other.terms.Selector.Match(f) {
+			if other.groups < (*owner).groups && q.isEligible(other) && tx.wants(other, m) {
 				*owner = other
 			}
 		}
@@ -269,7 +282,12 @@ func (tx *Tx) suits(c *Consumer, m *Message) bool {
 		tx.touch(q)
 	}
 	// What the owner would never take is not left waiting for it.
-	return *owner == c || !q.isEligible(*owner) || !(*owner).terms.Selector.Match(f)
+	return *owner == c || !q.isEligible(*owner) || !tx.wants(*owner, m)
+}
+
+// wants reports whether a consumer's selector and rights take a message.
+func (tx *Tx) wants(c *Consumer, m *Message) bool {
+	return (c.permit == nil || c.permit.Permits(m.Topic)) && c.terms.Selector.Match(tx.b.fieldsOf(m))
 }
 
 // freeGroups lets the other consumers take over the groups of one that has gone.

@@ -66,6 +66,13 @@ func (tx *Tx) readHeaders(m *Message) (due int64, duplicateID string) {
 	return due, duplicateID
 }
 
+// Unlabel takes from a message that is not yet published what would have it
+// taken for one that has been: its duplicate identifier, and its priority and
+// group until its headers are read again.
+func (m *Message) Unlabel() {
+	m.Props, m.priority, m.grouped = props.Without(m.Props, func(key string) bool { return key == DuplicateHeader }), 0, false
+}
+
 func (m *Message) group() string {
 	group, ok := props.Find(m.Props, props.User, GroupHeader)
 	if !ok {

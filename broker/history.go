@@ -55,7 +55,7 @@ func (b *Broker) indexRetries(q *Queue) error {
 		}
 	})
 	ahead := func(l *lane) bool { return standing(l.rank()%standings) != inTurn }
-	return cmp.Or(err, b.walkLanes(q, nil, ahead, func(_ *Tx, _ *lane, e Entry) bool {
+	return cmp.Or(err, b.walkLanes(q, ahead, func(_ *Tx, _ *lane, e Entry) bool {
 		if e.Msg.Attempts > 0 {
 			q.history.copies[e.Seq] = e.Msg.Origin
 		}
@@ -93,18 +93,18 @@ func (tx *Tx) mirror(h *Queue, e Entry) {
 }
 
 // Replay puts back in a named queue the messages that it received within the
-// last while and no longer holds. It returns how many, and what to wait for.
-func (b *Broker) Replay(name string, within time.Duration, pub *Publisher) (count uint64, done *Receipt, err error) {
+// last while and no longer holds. It returns how many, once they are written.
+func (b *Broker) Replay(q *Queue, within time.Duration) (count uint64, err error) {
 	tx := b.Begin(nil)
-	q, since := tx.Queue(namedPrefix+name), tx.now-within.Milliseconds()
-	if q == nil || q.extras == nil || q.history == nil {
+	since := tx.now - within.Milliseconds()
+	if q.extras == nil || q.history == nil {
 		tx.End()
-		return 0, nil, fmt.Errorf("there is no queue %q with a retention time", name)
+		return 0, fmt.Errorf("the queue %q has no retention time", q.name)
 	}
 	h, retrying := q.history, q.history.retrying()
 	tx.End()
 	var refusal error
-	err = b.walk(h.Queue, pub, func(tx *Tx, _ *lane, e Entry) bool {
+	err = b.walk(h.Queue, &Publisher{}, func(tx *Tx, _ *lane, e Entry) bool {
 		if e.Msg.Time < since || q.has(e.Seq) || retrying[e.Seq] || h.resting[e.Seq] || q.deleted {
 			return true
 		}
@@ -117,9 +117,7 @@ func (b *Broker) Replay(name string, within time.Duration, pub *Publisher) (coun
 		count++
 		return true
 	})
-	tx = b.Begin(pub)
-	tx.TrySync()
-	return count, tx.End(), cmp.Or(err, refusal)
+	return count, cmp.Or(err, refusal, b.Flush())
 }
 
 // has reports whether an entry is ready or held.

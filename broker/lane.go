@@ -57,10 +57,15 @@ type front struct {
 // frontOf describes an entry. One that an MQTT client may have had at QoS 2 no
 // longer expires, or its identifier would never be released: [MQTT-4.3.3-7].
 func (l *lane) frontOf(e Entry) front {
-	if e.Msg.Expires != 0 && e.QoS() == 2 && !l.q.opts.Priorities && l.returned.Contains(e.Seq) {
+	if e.Msg.Expires != 0 && l.awaitsRelease(e) {
 		return front{e.Seq, e.Msg.Time, 0}
 	}
 	return front{e.Seq, e.Msg.Time, e.Msg.Expires}
+}
+
+// awaitsRelease reports whether an MQTT client may have had a ready entry at QoS 2.
+func (l *lane) awaitsRelease(e Entry) bool {
+	return e.QoS() == 2 && !l.q.opts.Priorities && l.returned.Contains(e.Seq)
 }
 
 const (
@@ -163,6 +168,7 @@ func (tx *Tx) push(l *lane, m *Message, grant *Grant) uint64 {
 	l.ready.Add(l.next, l.next+1)
 	l.next++
 	l.bytes += m.Size()
+	l.q.counters.Bytes += m.Size()
 	tx.touch(l.q)
 	return l.next - 1
 }

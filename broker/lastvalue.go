@@ -49,7 +49,7 @@ func (q *Queue) isWaiting(v lastValue) bool {
 }
 
 // IndexLastValues reads a queue with a LastValueKey that has been restored, to
-// learn its keys. Call it outside a Tx, before the queue takes messages.
+// learn its keys. Call it outside a Tx.
 func (b *Broker) IndexLastValues(q *Queue) error {
 	if q.opts.LastValueKey == "" {
 		return nil
@@ -60,11 +60,12 @@ func (b *Broker) IndexLastValues(q *Queue) error {
 			return true
 		}
 		// Only the clock orders the entries of two lanes. If it cannot, both stay.
-		switch other, had := q.values.newest[key]; {
+		other, had := q.values.newest[key]
+		switch inLane := q.laneOf(other.seq) == l && e.Msg.Attempts == 0; {
 		case other.seq == e.Seq:
-		case !had || other.time < e.Msg.Time || q.laneOf(other.seq) == l && e.Msg.Attempts == 0:
+		case !had || other.time < e.Msg.Time || inLane && other.seq < e.Seq:
 			tx.supersede(q, e)
-		case other.time > e.Msg.Time:
+		case other.time > e.Msg.Time || inLane:
 			l.ready.Remove(e.Seq, e.Seq+1)
 			tx.dropReplaced(l, e.Seq, e.Msg.Size())
 		}

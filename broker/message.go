@@ -1,9 +1,11 @@
 package broker
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/binary"
 	"slices"
+	"strings"
 
 	"weir/internal/binread"
 )
@@ -43,6 +45,13 @@ func (m *Message) Priority() int { return int(m.priority) + DefaultPriority }
 
 // Size returns the bytes that count towards a queue's limit.
 func (m *Message) Size() int64 { return int64(len(m.Topic) + len(m.Props) + len(m.Payload)) }
+
+// detached returns a copy that shares no memory with the message.
+func (m *Message) detached() *Message {
+	c := *m
+	c.Topic, c.Props, c.Payload, c.receipt = strings.Clone(m.Topic), bytes.Clone(m.Props), bytes.Clone(m.Payload), nil
+	return &c
+}
 
 func (m *Message) expired(now int64) bool { return lapsed(m.Expires, now) }
 

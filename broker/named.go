@@ -1,6 +1,7 @@
 package broker
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -33,6 +34,10 @@ type Definition struct {
 	Selector string `json:"selector,omitempty"`
 	// Subscription marks a durable subscription, which stays until it is ended.
 	Subscription bool `json:"subscription,omitempty"`
+	// Owner is the client whose subscription it is, or nil for the gateway's own.
+	Owner *Principal `json:"owner,omitempty"`
+	// Kept marks a queue that an operator made, which stays until it is deleted.
+	Kept bool `json:"kept,omitempty"`
 }
 
 // DeclaredQueue is a named queue of the configuration.
@@ -46,6 +51,9 @@ type named struct {
 	declared bool
 	used     time.Duration
 }
+
+// owner returns whose subscription it is. The gateway's own is as open as an anonymous client's.
+func (n *named) owner() Principal { return *cmp.Or(n.Owner, &Principal{}) }
 
 func (tx *Tx) restoreNamed() error {
 	b := tx.b
@@ -84,12 +92,19 @@ func (tx *Tx) define(def Definition, opts QueueOptions, declared bool) (*Queue, 
 		opts.MaxAge, opts.ExpiryAddress = 0, "" // it is the end of the line
 	}
 	q := tx.Declare(namedPrefix+def.Name, opts)
-	if q.extra().named != nil {
-		tx.Unbind(q, q.named.Address)
+	if was := q.extra().named; was != nil {
+		if was.Address != def.Address {
+			tx.Unbind(q, was.Address)
+		}
+		if declared && !was.declared { // the configuration takes it over
+			tx.b.created--
+			tx.Delete(definitionPrefix + def.Name)
+		}
 	} else if !declared {
 		tx.b.created++
 	}
-	q.named = &named{def, declared, tx.elapsed}
+	q.named, q.screen, q.personal = &named{def, declared, tx.elapsed}, nil, false
+	tx.Assign(q, def.Owner)
 	tx.Bind(q, Binding{Match: Match{def.Address, filter}, Anycast: def.Anycast, Grant: Grant{QoS: 2, KeepRetain: true}})
 	return q, nil
 }
@@ -101,7 +116,7 @@ func (tx *Tx) create(def Definition) (*Queue, error) {
 		return nil, err
 	case len(def.Name) > topic.MaxLength:
 		return nil, fmt.Errorf("a queue's name has at most %d bytes", topic.MaxLength)
-	case def.Anycast && strings.ContainsAny(def.Address, "+#"):
+	case def.Anycast && !def.Kept && strings.ContainsAny(def.Address, "+#"):
 		// It would take turns with every queue under the wildcard, for ever.
 		return nil, fmt.Errorf("no queue is declared at the wildcard %.80q: name one queue, or subscribe to it as a topic", def.Address)
 	case tx.b.created >= MaxCreatedQueues:
@@ -117,17 +132,22 @@ func (tx *Tx) create(def Definition) (*Queue, error) {
 
 // open returns a named queue, and creates it if there is none. There is never
 // one for a temporary address, and that is not an error.
-func (tx *Tx) open(def Definition) (*Queue, error) {
+func (tx *Tx) open(def Definition, who *Principal) (*Queue, error) {
 	if q := tx.named(def.Name); q != nil || strings.HasPrefix(def.Address, TempPrefix) {
 		return q, nil
+	}
+	if who != nil {
+		if err := tx.b.opts.Authority.MayCreate(*who, def); err != nil {
+			return nil, err
+		}
 	}
 	return tx.create(def)
 }
 
 // openAt is open for the queue that is called as an address is. A durable
 // subscription is not that, whatever its name.
-func (tx *Tx) openAt(address string) (*Queue, error) {
-	q, err := tx.open(Definition{Name: address, Address: address, Anycast: true})
+func (tx *Tx) openAt(address string, who *Principal) (*Queue, error) {
+	q, err := tx.open(Definition{Name: address, Address: address, Anycast: true}, who)
 	if q != nil && q.named.Subscription {
 		return nil, fmt.Errorf("%.80q is the name of a durable subscription, not of a queue", address)
 	}
@@ -136,7 +156,7 @@ func (tx *Tx) openAt(address string) (*Queue, error) {
 
 // openQualified is open for ADDRESS::QUEUE, whose queue must be on that address.
 func (tx *Tx) openQualified(address string, routing Routing, name string) (*Queue, error) {
-	q, err := tx.open(Definition{Name: name, Address: address, Anycast: routing != Multicast})
+	q, err := tx.open(Definition{Name: name, Address: address, Anycast: routing != Multicast}, tx.pub.who())
 	if q != nil && q.named.Address != address && !topic.Match(q.named.Address, address) {
 		return nil, fmt.Errorf("the queue %.80q is on the address %.80q, not on %.80q", name, q.named.Address, address)
 	}
@@ -183,16 +203,27 @@ func (tx *Tx) Open(address string, routing Routing, queue string) (*Queue, error
 	if q := tx.anycastAt(address, false); q != nil || routing == Either {
 		return q, nil
 	}
-	return tx.openAt(address)
+	return tx.openAt(address, tx.pub.who())
 }
 
 // Subscribe returns the queue of a durable subscription, creating it if need
 // be. One that comes back with another address or selector keeps its backlog.
 func (tx *Tx) Subscribe(name, address, filter string) (*Queue, error) {
-	def := Definition{Name: name, Address: address, Selector: strings.TrimSpace(filter), Subscription: true}
-	switch q := tx.named(name); {
+	def, q := Definition{Name: name, Address: address, Selector: strings.TrimSpace(filter), Subscription: true}, tx.named(name)
+	if who := tx.pub.who(); who != nil {
+		def.Owner = new(*who)
+	}
+	if q == nil && tx.Queue(namedPrefix+name) != nil && def.Owner != nil && tx.b.opts.Authority.Restricts() {
+		return nil, fmt.Errorf("%q is the name of a queue that is not this subscription", name) // an orphan, which it would empty
+	} else if q != nil {
+		if err := tx.MayConsume(def.Owner, q); err != nil {
+			return nil, err
+		}
+	}
+	switch {
 	case q == nil:
-	case q.named.Definition == def, q.named.declared && !q.named.Anycast && q.named.Address == address:
+	case q.named.declared && !q.named.Anycast && q.named.Address == address,
+		q.named.Subscription && q.named.Address == address && q.named.Selector == def.Selector && (def.Owner == nil || def.Owner.User == q.named.owner().User):
 		return q, nil
 	case !q.named.Subscription:
 		return nil, fmt.Errorf("%q is the name of a queue that is not this subscription", name)
@@ -211,26 +242,24 @@ func (tx *Tx) Unsubscribe(name string) error {
 	if q == nil || !q.named.Subscription {
 		return nil
 	}
+	if err := tx.MayConsume(tx.pub.who(), q); err != nil {
+		return err
+	}
 	if len(q.consumers) > 0 {
 		return fmt.Errorf("the subscription %q has other consumers", name)
 	}
-	tx.deleteNamed(q)
-	return nil
-}
-
-func (tx *Tx) deleteNamed(q *Queue) {
-	tx.b.created--
 	tx.DeleteQueue(q)
+	return nil
 }
 
 // sweepNamed deletes a queue that was created on use, once it is empty and unused.
 func (tx *Tx) sweepNamed(q *Queue, traffic bool) {
 	switch n := q.named; {
-	case n == nil || n.declared || n.Subscription:
+	case n == nil || n.declared || n.Subscription || n.Kept || q.paused:
 	case traffic || len(q.consumers) > 0 || q.load().messages > 0 || q.history != nil && q.history.ready() > 0:
 		n.used = tx.elapsed
 	case tx.elapsed-n.used >= tx.b.opts.DeleteAfter:
-		tx.deleteNamed(q)
+		tx.DeleteQueue(q)
 	}
 }
 

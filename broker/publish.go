@@ -65,6 +65,7 @@ func (tx *Tx) send(policy whenFull, envelopes ...Envelope) (err error) {
 	for i := 0; i < len(envelopes) && err == nil; i++ {
 		e := envelopes[i]
 		tx.b.received++
+		tx.b.totals.Bytes += e.Msg.Size()
 		e.Msg.Time, e.Msg.receipt = tx.now, tx.own()
 		tx.awaited = tx.awaited || e.Msg.QoS > 0
 		var due int64
@@ -113,7 +114,7 @@ func (tx *Tx) resolve(e Envelope, due int64, several bool) error {
 		}
 		if e.Routing == Anycast && len(targets) == 0 {
 			var err error
-			if targets, err = tx.fallBack(m); err != nil {
+			if targets, err = tx.fallBack(m, tx.pub.who()); err != nil {
 				return err
 			}
 		}
@@ -137,7 +138,7 @@ func (tx *Tx) divert(e Envelope, d *Divert, due int64) error {
 	tx.Pin(int64(len(m.Props)), 1)
 	targets := slices.Clone(b.router.route(b.router.lookup(d.To, tx.pub.owner()), b.fieldsOf(&m), Either))
 	if d.Exclusive && e.Routing == Anycast && !slices.ContainsFunc(targets, func(t target) bool { return t.queue.opts.Durable }) {
-		more, err := tx.fallBack(&m)
+		more, err := tx.fallBack(&m, nil)
 		if err != nil {
 			return err
 		}
@@ -149,10 +150,10 @@ func (tx *Tx) divert(e Envelope, d *Divert, due int64) error {
 
 // fallBack returns the target of an anycast message that routing gave to no
 // queue: the queue that is its address's own, which is created if there is none.
-func (tx *Tx) fallBack(m *Message) (_ []target, err error) {
+func (tx *Tx) fallBack(m *Message, who *Principal) (_ []target, err error) {
 	q := tx.anycastAt(m.Topic, false)
 	if q == nil {
-		q, err = tx.openAt(m.Topic)
+		q, err = tx.openAt(m.Topic, who)
 	}
 	return tx.selected(q, m), err
 }

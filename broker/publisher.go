@@ -28,6 +28,8 @@ const (
 type Publisher struct {
 	// Owner names the source to bindings that have NoLocal set.
 	Owner string
+	// Who is the client, or nil for the gateway itself.
+	Who *Principal
 	// Waker is woken when one of its receipts is done.
 	Waker Waker
 	// InOrder is for a source that will send refused messages again. After one
@@ -52,6 +54,13 @@ func (p *Publisher) owner() string {
 		return ""
 	}
 	return p.Owner
+}
+
+func (p *Publisher) who() *Principal {
+	if p == nil {
+		return nil
+	}
+	return p.Who
 }
 
 func (p *Publisher) published() {

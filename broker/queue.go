@@ -54,6 +54,9 @@ type Queue struct {
 	claimed   bool
 	deleted   bool
 	isHistory bool // its messages go by their age alone
+	paused    bool
+	personal  bool // see Tx.Assign
+	screen    Permit
 
 	main  lane
 	lanes []*lane // in order of delivery
@@ -156,6 +159,9 @@ func (tx *Tx) Declare(name string, opts QueueOptions) *Queue {
 	}
 	was := q.opts.Durable
 	opts.Durable = opts.Durable || was
+	if q.extras != nil && opts.LastValueKey != q.opts.LastValueKey {
+		q.values = nil
+	}
 	q.opts, q.claimed = opts, true
 	if opts.Durable && !was {
 		for _, l := range q.lanes {
@@ -164,6 +170,9 @@ func (tx *Tx) Declare(name string, opts QueueOptions) *Queue {
 	}
 	if opts.Retention > 0 {
 		tx.keepHistory(q)
+	} else if q.extras != nil && q.history != nil {
+		tx.DeleteQueue(q.history.Queue)
+		q.history = nil
 	}
 	if opts.ExpiryAddress != "" && q.ready() > 0 {
 		q.extra().nextExpiry = 1 // not known
@@ -239,6 +248,7 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 	}
 	q.deleted = true
 	delete(tx.b.queues, q.name)
+	tx.SetPaused(q, false)
 	if q.extras == nil {
 		return
 	}
@@ -249,6 +259,7 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 		tx.DeleteQueue(q.history.Queue)
 	}
 	if q.named != nil && !q.named.declared {
+		tx.b.created--
 		tx.Delete(definitionPrefix + q.named.Name)
 	}
 }

@@ -27,7 +27,10 @@ func (tx *Tx) retain(m *Message) {
 	key := retainedPrefix + m.Topic
 	var value []byte
 	if len(m.Payload) > 0 {
-		value = m.Append(make([]byte, 0, m.Size()+32))
+		value = m.Append(make([]byte, 0, m.Size()+64))
+		if who := tx.pub.who(); who != nil {
+			value = binread.AppendField(binread.AppendField(value, who.User), who.Client)
+		}
 	}
 	tx.Put(key, value)
 	tx.await([]haste{hasteLazy, hasteWaiting, hasteNow}[m.QoS]).pinned = true
@@ -42,11 +45,33 @@ func (tx *Tx) retain(m *Message) {
 	}
 }
 
+// Announce publishes one of the gateway's own values, if it has changed. It is
+// retained in memory alone, so that it wears no flash, and is not counted as received.
+func (tx *Tx) Announce(name, value string, qos byte) {
+	b := tx.b
+	if old := b.announced[name]; old != nil && string(old.Payload) == value {
+		return
+	}
+	m := &Message{Topic: name, Payload: []byte(value), QoS: qos, Retain: true, Time: tx.now, receipt: tx.own()}
+	b.announced[name] = m.detached()
+	tx.Pin(m.Size(), 1)
+	for _, t := range b.router.route(b.router.lookup(name, tx.pub.owner()), b.fieldsOf(m), Multicast) {
+		if qos > 0 || len(t.queue.consumers) > 0 || t.queue.opts.KeepQoS0 {
+			if tx.takes(t.queue, m, false) == nil || qos == 0 && !t.queue.opts.KeepQoS0 {
+				tx.enqueue(t.queue, m, t.grant)
+			}
+		}
+	}
+}
+
 // Retained returns a topic's retained value, or nil. Call it outside a Tx.
 func (b *Broker) Retained(name string) (*Message, error) {
 	f := &Feed{filter: name, next: retainedPrefix + name}
 	tx := b.Begin(nil)
 	value, pending := b.records[f.next]
+	if m := b.announced[name]; m != nil {
+		value, pending = m.Append(nil), true
+	}
 	if !pending {
 		value, pending = b.writing[f.next]
 	}
@@ -57,11 +82,23 @@ func (b *Broker) Retained(name string) (*Message, error) {
 		}
 		value = f.found[0].Value
 	}
-	m, r := new(Message), binread.Reader{Rest: value}
-	if m.Read(&r); r.Err != nil || m.expired(b.Now()) {
-		return nil, nil //nolint:nilerr // a cleared value has no bytes
+	if m, source := readRetained(value, b.Now()); m != nil && b.sourceMayRetain(source, name) {
+		return m, nil
 	}
-	return m, nil
+	return nil, nil
+}
+
+// readRetained returns a stored value and the client that set it, or nil if it
+// has been cleared, has expired or cannot be read.
+func readRetained(value []byte, now int64) (m *Message, source *Principal) {
+	m, r := new(Message), binread.Reader{Rest: value}
+	if m.Read(&r); len(r.Rest) > 0 {
+		source = &Principal{r.Alias(), r.Alias()}
+	}
+	if r.Err != nil || m.expired(now) {
+		return nil, nil
+	}
+	return m, source
 }
 
 // Feed brings the retained values that match a filter to a queue.
@@ -116,6 +153,11 @@ func (b *Broker) OpenFeed(q *Queue, filter string) *Feed {
 			if name, ok := strings.CutPrefix(key, retainedPrefix); ok && topic.Match(filter, name) {
 				f.fresh[key] = value
 			}
+		}
+	}
+	for name, m := range b.announced {
+		if topic.Match(filter, name) {
+			f.fresh[retainedPrefix+name] = m.Append(nil)
 		}
 	}
 	room := q.volatileBytes+q.main.tailBytes < b.queueBudget()
@@ -217,9 +259,12 @@ func (tx *Tx) feedFound(f *Feed) {
 }
 
 func (tx *Tx) feed(f *Feed, record Record) {
-	m, r, q := new(Message), binread.Reader{Rest: record.Value}, f.queue
-	if m.Read(&r); r.Err != nil || m.expired(tx.now) {
+	q := f.queue
+	m, source := readRetained(record.Value, tx.now)
+	if m == nil {
 		tx.Delete(record.Key)
+	}
+	if m == nil || q.screensOut(m.Topic) || !tx.b.sourceMayRetain(source, m.Topic) {
 		return
 	}
 	if b := q.bindings[f.filter]; b != nil && (!b.Selector.Match(tx.b.fieldsOf(m)) || slices.ContainsFunc(b.Except, tx.b.fieldsOf(m).matches)) {

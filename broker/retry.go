@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"weir/broker/props"
-	"weir/broker/selector"
 	"weir/broker/topic"
 )
 
@@ -107,7 +106,7 @@ func (tx *Tx) reroute(from *Queue, original *Message, address, reason string) bo
 	targets := slices.Clone(r.route(r.lookup(address, from.opts.Owner), tx.b.fieldsOf(&draft), Either))
 	targets = slices.DeleteFunc(targets, func(t target) bool { return t.queue == from })
 	if !slices.ContainsFunc(targets, func(t target) bool { return t.queue.extras != nil && t.queue.named != nil }) {
-		q, _ := tx.openAt(address)
+		q, _ := tx.openAt(address, nil)
 		if q == nil || q == from {
 			return false
 		}
@@ -124,37 +123,21 @@ func isOrigin(key string) bool {
 	return key == OriginAddressHeader || key == OriginQueueHeader || key == ReasonHeader
 }
 
-// Retry sends the messages of a dead-letter or expiry queue that a selector
-// matches back to the queues that they came from. One whose queue has gone, or
-// has no room, stays. It returns how many went, how many stayed, and what to wait for.
-func (b *Broker) Retry(name string, filter *selector.Selector, pub *Publisher) (moved, left uint64, done *Receipt, err error) {
-	tx := b.Begin(nil)
-	q := tx.named(name)
-	tx.End()
-	if q == nil {
-		return 0, 0, nil, fmt.Errorf("there is no queue %q", name)
-	}
-	err = b.walk(q, pub, func(tx *Tx, l *lane, e Entry) bool {
-		if !filter.Match(b.fieldsOf(e.Msg)) {
-			return true
-		}
-		origin, _ := props.Find(e.Msg.Props, props.User, OriginQueueHeader)
+// Retry sends messages of a dead-letter or expiry queue back to the queues that
+// they came from. It also returns how many stayed, as their queues have gone or have no room.
+func (b *Broker) Retry(q *Queue, pick Pick) (p Pass, left uint64, err error) {
+	p, err = b.each(q, pick, true, func(tx *Tx, item Item) verdict {
+		draft := *item.Msg
+		origin, _ := props.Find(draft.Props, props.User, OriginQueueHeader)
 		to := cmp.Or(tx.named(origin), tx.Queue(origin))
-		address, _ := props.Find(e.Msg.Props, props.User, OriginAddressHeader)
-		if to == nil || !to.claimed || to == q || topic.CheckName(address) != nil || errors.Is(tx.fits(to, e.Msg.Size(), false), ErrQueueFull) {
+		draft.Topic, _ = props.Find(draft.Props, props.User, OriginAddressHeader)
+		if to == nil || !to.claimed || to == q || topic.CheckName(draft.Topic) != nil || errors.Is(tx.fits(to, draft.Size(), false), ErrQueueFull) {
 			left++
-			return true
+			return ignore
 		}
-		draft := *e.Msg
-		draft.Topic, draft.Props, draft.Time, draft.Attempts, draft.Origin = address, props.Without(draft.Props, isOrigin), tx.now, 0, 0
-		tx.enqueue(to, tx.copyOf(&draft), e.Grant)
-		tx.take(l, e)
-		b.delivered(q)
-		tx.settle(l, e.Seq, e.Msg.Size())
-		moved++
-		return true
+		draft.Props, draft.Time, draft.Attempts, draft.Origin = props.Without(draft.Props, isOrigin), tx.now, 0, 0
+		tx.enqueue(to, tx.copyOf(&draft), item.Grant)
+		return carry
 	})
-	tx = b.Begin(pub)
-	tx.TrySync()
-	return moved, left, tx.End(), err
+	return p, left, err
 }

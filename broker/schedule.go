@@ -112,6 +112,8 @@ func (b *Broker) sleep(limit time.Duration) bool {
 
 // promote takes one step through a queue's messages that were due by a time.
 func (b *Broker) promote(q *Queue, now int64) {
+	b.unscheduling.Lock()
+	defer b.unscheduling.Unlock()
 	tx := b.Begin(nil)
 	deleted := q.deleted
 	tx.End()

@@ -1,10 +1,6 @@
 package broker
 
-import (
-	"bytes"
-	"strings"
-	"time"
-)
+import "time"
 
 // Tx is the broker, locked for one caller. Everything done through it is
 // committed together. It must not be used after End, nor held across I/O.
@@ -122,14 +118,17 @@ func (tx *Tx) Pin(size int64, messages int) {
 // copyOf returns a copy of a message for the Tx to place. Entries that the Tx
 // settles after this are safe only once its commit is done.
 func (tx *Tx) copyOf(original *Message) *Message {
-	m := *original
+	var m *Message
 	// A message that was read back shares a page, which the copy must not keep alive.
-	if m.receipt = tx.own(); m.Size() < maxPage {
-		m.Topic, m.Props, m.Payload = strings.Clone(m.Topic), bytes.Clone(m.Props), bytes.Clone(m.Payload)
+	if original.Size() < maxPage {
+		m = original.detached()
+	} else {
+		m = new(*original)
 	}
+	m.receipt = tx.own()
 	tx.Pin(m.Size(), 1)
 	tx.carrying = true
-	return &m
+	return m
 }
 
 // Move puts a copy of a held entry at the end of another queue, past any

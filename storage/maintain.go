@@ -32,14 +32,23 @@ func (s *Store) maintain() {
 			return
 		}
 		// Removing comes first as well as last: the rest may need its space.
-		err := errors.Join(s.removeDead(), s.prepareSpare(), s.sealRetired(), s.checkpointIfDue(),
-			s.removeDead(), s.compact(), s.tidyState(), s.keepBallast())
+		err := errors.Join(s.unlessCopied(s.removeDead), s.prepareSpare(), s.sealRetired(), s.checkpointIfDue(),
+			s.unlessCopied(s.removeDead), s.unlessCopied(s.compact), s.tidyState(), s.keepBallast())
 		if err != nil && !failing {
 			s.log.Error("the store's upkeep failed, and will be tried again", "error", err)
 		}
 		failing = err != nil
 		s.measure()
 	}
+}
+
+// unlessCopied does a chore that takes segments away, unless a backup is reading them.
+func (s *Store) unlessCopied(chore func() error) error {
+	if !s.reclaimMu.TryLock() {
+		return nil
+	}
+	defer s.reclaimMu.Unlock()
+	return chore()
 }
 
 func (s *Store) checkpointIfDue() error {

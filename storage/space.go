@@ -43,15 +43,27 @@ func (s *Store) planSpace() error {
 	if err != nil {
 		return err
 	}
-	s.space.limit, s.space.reserve = s.opts.MaxSize, minReserve
-	if s.opts.MaxSize == 0 {
-		s.space.limit, s.space.reserve = math.MaxInt64, min(max(total/20, minReserve), maxReserve)
-	}
+	s.space.setLimit(s.opts.MaxSize, total)
 	size := min(s.space.limit, total)
 	s.segmentSize, s.space.ballastSize = min(size/16, maxSegmentSize), min(size/8, maxBallast)
 	s.space.damaged.Store(diskUsage(s.path(damagedDir)))
 	_ = s.needSpace(openingSpace) // whatever needs the space will say so
 	return nil
+}
+
+func (s *space) setLimit(maxSize, total int64) {
+	if s.limit, s.reserve = maxSize, minReserve; maxSize == 0 {
+		s.limit, s.reserve = math.MaxInt64, min(max(total/20, minReserve), maxReserve)
+	}
+}
+
+// SetMaxSize changes Options.MaxSize. Segments keep their size until the next start.
+func (s *Store) SetMaxSize(size int64) {
+	_, total, _ := s.statfs() // a file system that cannot say has no room
+	s.mu.Lock()
+	s.space.setLimit(size, total)
+	s.mu.Unlock()
+	s.measure()
 }
 
 // needSpace checks that the file system has n bytes free, and gives up the
@@ -96,6 +108,8 @@ func (s *Store) keepBallast() error {
 type Usage struct {
 	Dir       string `json:"dir"`
 	UsedBytes int64  `json:"used_bytes"`
+	// BaseBytes is about what of that is there with no messages.
+	BaseBytes int64 `json:"-"`
 	// RoomBytes is how much more it will take, within its limit and the disk's.
 	RoomBytes int64  `json:"room_bytes"`
 	Segments  int    `json:"segments"`
@@ -109,7 +123,7 @@ func (s *Store) Usage() Usage {
 	used := s.measure()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return Usage{s.opts.Dir, used, max(0, s.Room()), len(s.segments), s.commits.Load(), append([]string{}, s.damage...)}
+	return Usage{s.opts.Dir, used, s.space.ballastSize + 2*memTableSize, max(0, s.Room()), len(s.segments), s.commits.Load(), append([]string{}, s.damage...)}
 }
 
 // Room implements broker.Store.

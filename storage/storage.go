@@ -14,7 +14,7 @@
 //   - Chunks frame and check themselves. A segment that Badger did not close,
 //     or cannot open, is read by scanning its files and is never written again.
 //
-// Lock order: writeMu, checkpointMu, readMu, the state database's, mu.
+// Lock order: reclaimMu, writeMu, checkpointMu, readMu, the state database's, mu.
 package storage
 
 import (
@@ -72,6 +72,9 @@ type Store struct {
 	spareMu     sync.Mutex // guards the two below
 	spare       *writer
 	lastSegment uint64
+
+	// reclaimMu is held to remove or merge segments, and by a backup to prevent that.
+	reclaimMu sync.Mutex
 
 	checkpointMu sync.Mutex
 	stateLive    int64 // the size of what the state database holds

@@ -131,7 +131,7 @@ func (book *ledger) store(ctx context.Context, b *broker.Broker, exchanges []exc
 	if len(exchanges) == 0 {
 		return nil
 	}
-	return front.Do(ctx, b, func(tx *broker.Tx) error {
+	return front.Do(ctx, b, nil, func(tx *broker.Tx) error {
 		for _, x := range exchanges {
 			record, _ := json.Marshal(x) // it always encodes
 			tx.Put(book.prefix+strconv.Itoa(int(x.id)), record)

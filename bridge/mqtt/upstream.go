@@ -60,6 +60,9 @@ type Upstream struct {
 // New returns a driver.
 func New(opts Options) (*Upstream, error) {
 	u := &Upstream{opts: opts, spokeV5: map[string]bool{}, subscribed: map[string]bool{}, ledgers: map[string]*ledger{}}
+	if opts.Broker == nil { // it is only to probe with
+		return u, nil
+	}
 	return u, u.restoreLedgers()
 }
 

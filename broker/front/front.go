@@ -5,33 +5,9 @@ package front
 
 import (
 	"sync/atomic"
-	"time"
 
 	"weir/broker/transport"
 )
-
-// Access says whom a listener admits.
-type Access struct {
-	// Anonymous admits clients that give no certificate.
-	Anonymous bool
-}
-
-// NotAdmitted is what a client that Access refuses is told.
-const NotAdmitted = "this listener needs a client certificate, or allow_anonymous = true"
-
-// Admits reports whether a connection's client may come in.
-func (a Access) Admits(link *transport.Conn) bool {
-	_, certified := link.Certified()
-	return certified || a.Anonymous
-}
-
-// Client describes a connected client.
-type Client struct {
-	ID       string    `json:"id"`
-	Remote   string    `json:"remote"`
-	Protocol string    `json:"protocol"`
-	Since    time.Time `json:"since"`
-}
 
 // Writer sends a connection's output.
 type Writer interface {

@@ -29,8 +29,10 @@ func isText(text string) bool { return utf8.ValidString(text) && strings.IndexBy
 type Draft struct {
 	*broker.Message
 	Broker *broker.Broker
-	seen   [props.Correlation + 1]bool
-	given  uint16 // a bit for each single header
+	// Verbatim is for headers that Headers gave, which have been acted on already.
+	Verbatim bool
+	seen     [props.Correlation + 1]bool
+	given    uint16 // a bit for each single header
 }
 
 // single returns the bit of a header that the draft acts on once, or else 0.
@@ -62,6 +64,12 @@ func (d *Draft) Add(key, value string) error {
 		return fmt.Errorf("the header %.40q must be UTF-8 with no NUL, in at most %d bytes", key, props.MaxLength)
 	}
 	bit := single(key)
+	if d.Verbatim && bit != 0 && (key != ReplyToHeader || d.given&bit != 0 || d.replyTo(value) != nil) {
+		d.Props = props.AppendUser(d.Props, key, value)
+	}
+	if d.Verbatim {
+		d.given |= bit
+	}
 	if d.given&bit != 0 {
 		return nil
 	}

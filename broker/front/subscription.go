@@ -1,6 +1,7 @@
 package front
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -43,7 +44,7 @@ type Attachment struct {
 func Grant() broker.Grant { return broker.Grant{QoS: 2} }
 
 // Attach starts a consumer on a named queue, a durable subscription, or a queue
-// of its own on a multicast address.
+// of its own on a multicast address. The Tx's publisher must be the same client.
 func Attach(tx *broker.Tx, s Subscription, waker broker.Waker) (a Attachment, err error) {
 	var q *broker.Queue
 	if s.Durable != "" && s.Routing != broker.Anycast && s.Queue == "" {
@@ -52,11 +53,15 @@ func Attach(tx *broker.Tx, s Subscription, waker broker.Waker) (a Attachment, er
 	} else {
 		q, err = tx.Open(s.Address, s.Routing, s.Queue)
 	}
+	if err == nil && q != nil {
+		err = tx.MayConsume(s.Who, q)
+	}
 	if err != nil {
 		return a, err
 	}
 	if a.Private = q == nil; a.Private {
 		q = tx.Private(s.Owner, s.Acknowledged)
+		tx.Assign(q, s.Who)
 		tx.Bind(q, broker.Binding{Match: broker.Match{Filter: s.Address, Selector: s.Selector}, Grant: Grant(), NoLocal: s.NoLocal})
 		s.Terms = broker.Terms{}
 	}
@@ -80,10 +85,10 @@ func (a Attachment) SendRetained(b *broker.Broker, filter string) {
 	tx.SendRetained(feed, Grant())
 }
 
-// Do runs act in a Tx, and waits until that may be acknowledged.
-func Do(ctx context.Context, b *broker.Broker, act func(*broker.Tx) error) error {
+// Do runs act in a Tx, for a client or for nil, and waits until that may be acknowledged.
+func Do(ctx context.Context, b *broker.Broker, who *broker.Principal, act func(*broker.Tx) error) error {
 	woken := make(broker.Signal, 1)
-	tx := b.Begin(&broker.Publisher{Waker: woken})
+	tx := b.Begin(&broker.Publisher{Who: who, Waker: woken})
 	err := act(tx)
 	if receipt := tx.End(); err == nil {
 		return Await(ctx, b, receipt, woken)
@@ -92,14 +97,14 @@ func Do(ctx context.Context, b *broker.Broker, act func(*broker.Tx) error) error
 }
 
 // Send routes a message, and waits until it is safe, if it is persistent.
-func Send(ctx context.Context, b *broker.Broker, e broker.Envelope) error {
+func Send(ctx context.Context, b *broker.Broker, who *broker.Principal, e broker.Envelope) error {
 	select {
 	case <-b.Closing():
 		return broker.ErrClosed
 	default:
 	}
 	woken := make(broker.Signal, 1)
-	pub := &broker.Publisher{Waker: woken}
+	pub := &broker.Publisher{Who: who, Waker: woken}
 	tx := b.Begin(pub)
 	tx.Pin(int64(cap(e.Msg.Payload)+cap(e.Msg.Props)), 1)
 	err := tx.Send(e)
@@ -146,7 +151,7 @@ func NewReceiver(ctx context.Context, b *broker.Broker, s Subscription) (*Receiv
 		return nil, ErrTemporary
 	}
 	r := &Receiver{broker: b, woken: make(broker.Signal, 1), turn: make(chan struct{}, 1), closed: make(chan struct{})}
-	err := Do(ctx, b, func(tx *broker.Tx) (err error) {
+	err := Do(ctx, b, s.Who, func(tx *broker.Tx) (err error) {
 		if r.Attachment, err = Attach(tx, s, r.woken); err == nil {
 			if tx.Pause(r.Consumer); s.Durable != "" {
 				tx.Sync()
@@ -175,6 +180,7 @@ func (r *Receiver) Receive(ctx context.Context, out []broker.Delivery) (_ []brok
 	defer func() { <-r.turn }()
 	for {
 		tx := r.broker.Begin(nil)
+		err = cmp.Or(err, r.lost(tx))
 		if out = tx.Pull(r.Consumer, broker.Credit{Entries: cap(out), Bytes: 1 << 20}, out); len(out) > 0 || err != nil {
 			tx.Pause(r.Consumer)
 		}
@@ -192,6 +198,15 @@ func (r *Receiver) Receive(ctx context.Context, out []broker.Delivery) (_ []brok
 		case <-r.broker.Closing():
 			err = broker.ErrClosed
 		}
+	}
+}
+
+func (r *Receiver) lost(tx *broker.Tx) error {
+	select {
+	case <-r.closed:
+		return ErrUnsubscribed
+	default:
+		return tx.Lost(r.Consumer)
 	}
 }
 

@@ -74,10 +74,7 @@ func (c *conn) received(tx *broker.Tx, ack wire.Ack) {
 		c.credited = true
 		return
 	case qos == 2:
-		s.outgoing.Push(release{seq: seq})
-		if s.releasing++; s.Durable {
-			tx.Put(s.numberKey(outgoingKey, seq), []byte{})
-		}
+		s.awaitComplete(tx, seq)
 	case s.findRelease(ack.ID) == nil:
 		answer.Reason = wire.PacketIDNotFound
 	}
@@ -85,6 +82,22 @@ func (c *conn) received(tx *broker.Tx, ack wire.Ack) {
 		tx.Sync()
 	}
 	c.Pending = answer.Append(c.Pending, c.version)
+}
+
+func (s *session) awaitComplete(tx *broker.Tx, seq uint64) {
+	s.outgoing.Push(release{seq: seq})
+	if s.releasing++; s.Durable {
+		tx.Put(s.numberKey(outgoingKey, seq), []byte{})
+	}
+}
+
+// withdraw drops a QoS 2 delivery that the client may have had, and may no
+// longer read. A PUBREL frees its identifier either way.
+func (c *conn) withdraw(tx *broker.Tx, seq uint64) {
+	tx.Drop(c.consumer, seq, broker.Denied)
+	c.session.awaitComplete(tx, seq)
+	c.Pending = wire.Ack{Type: wire.Pubrel, ID: packetID(seq)}.Append(c.Pending, c.version)
+	c.Queue(front.Reply{})
 }
 
 // complete takes a PUBCOMP.

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"weir/broker"
+	"weir/broker/auth"
 	"weir/broker/front"
 	"weir/broker/mqtt/wire"
 	"weir/broker/transport"
@@ -22,11 +23,12 @@ var errEnded = errors.New("the connection has ended")
 
 // conn is a client's connection.
 type conn struct {
-	srv    *Server
-	link   *transport.Conn
-	access front.Access
+	srv  *Server
+	link *transport.Conn
+	door *auth.Door
 
 	// Set by CONNECT.
+	pass       *auth.Pass
 	session    *session
 	version    wire.Version
 	fromBridge bool // a 3.x bridge, whose subscriptions get version 5's options
@@ -43,6 +45,7 @@ type conn struct {
 	readErr   error
 	inAliases map[uint16]string
 	publisher broker.Publisher
+	writes    auth.Checker
 
 	// The writer's.
 	pump       front.Pump
@@ -96,6 +99,7 @@ func (c *conn) finish(err error) {
 		c.srv.mu.Lock()
 		c.end(err)
 		c.srv.mu.Unlock()
+		c.pass.Release()
 	}
 	c.link.SetReadDeadline(time.Now().Add(linger))
 	for c.link.Receive(func([]byte) {}) == nil { //nolint:revive // until the peer has read the last words, and closes

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"weir/broker"
+	"weir/broker/auth"
 	"weir/broker/front"
 	"weir/broker/mqtt/wire"
 )
@@ -43,10 +44,13 @@ func (c *conn) connect(f wire.Frame) error {
 	c.keepAlive = seconds(uint32(keepAlive)) * 3 / 2 // [MQTT-3.1.2-22]
 	c.link.SetReadDeadline(time.Time{})
 
-	id := strings.Clone(hello.Connect.ClientIdentifier)
+	id := hello.Connect.ClientIdentifier
 	if id == "" { // [MQTT-3.1.3-6]
 		id = "weir-" + rand.Text()[:18]
 		ack.Properties.AssignedClientID = id
+	}
+	if err := c.admit(id, hello); err != nil {
+		return err
 	}
 	asked := props.SessionExpiryInterval
 	if c.version != wire.V5 && !hello.Connect.Clean {
@@ -60,8 +64,11 @@ func (c *conn) connect(f wire.Frame) error {
 	}
 	// A 3.x client is told of a refusal only by silence, and a Weir sends the
 	// message again: neither may have a later one accepted first.
-	c.publisher = broker.Publisher{Owner: queueName(id), Waker: c, InOrder: c.version != wire.V5 || fromWeir}
-	return c.join(id, hello, expiry, ack)
+	c.publisher = broker.Publisher{Owner: queueName(id), Who: &c.pass.Principal, Waker: c, InOrder: c.version != wire.V5 || fromWeir}
+	if err = c.join(c.pass.Client, hello, expiry, ack); err == nil {
+		c.pass.Hold(c)
+	}
+	return err
 }
 
 // check reports why the client may not connect.
@@ -76,9 +83,19 @@ func (c *conn) check(hello wire.Hello) error {
 		return &wire.Error{Reason: wire.BadClientID, Detail: fmt.Sprintf("it has more than %d bytes", MaxClientID)}
 	case id == "" && (c.version == wire.V31 || c.version == wire.V311 && !hello.Connect.Clean): // [MQTT-3.1.3-8] of 3.1.1
 		return &wire.Error{Reason: wire.BadClientID, Detail: "it is empty"}
-	case !c.access.Admits(c.link):
-		return &wire.Error{Reason: wire.NotAuthorized, Detail: front.NotAdmitted}
 	}
+	return nil
+}
+
+// admit finds out who the client is. A wrong password is told as Mosquitto tells it.
+func (c *conn) admit(id string, hello wire.Hello) (err error) {
+	c.pass, err = front.Admit(c.door, c.link, auth.Credentials{User: string(hello.Connect.Username), Password: string(hello.Connect.Password), Client: id})
+	if errors.Is(err, auth.ErrBusy) {
+		return &wire.Error{Reason: wire.ServerUnavailable, Detail: err.Error()}
+	} else if err != nil {
+		return &wire.Error{Reason: wire.NotAuthorized, Detail: err.Error()}
+	}
+	c.writes = c.pass.Checker(&c.pass.Principal, auth.Write)
 	return nil
 }
 
@@ -98,6 +115,9 @@ func (c *conn) join(id string, hello wire.Hello, expiry uint32, ack *wire.Packet
 		return &wire.Error{Reason: wire.ServerUnavailable, Detail: "Weir is stopping"}
 	}
 	s := srv.sessions[id]
+	if s != nil && !c.pass.MayTake(c.pass.Principal, *s.who) {
+		return &wire.Error{Reason: wire.NotAuthorized, Detail: "the client identifier has another user's session"}
+	}
 	if s != nil && s.conn != nil { // [MQTT-3.1.4-3]
 		s.conn.end(&wire.Error{Reason: wire.SessionTakenOver})
 	}
@@ -112,7 +132,7 @@ func (c *conn) join(id string, hello wire.Hello, expiry uint32, ack *wire.Packet
 		if orphan := tx.Queue(queueName(id)); orphan != nil && hello.Connect.Clean {
 			tx.DeleteQueue(orphan)
 		}
-		s = srv.newSession(tx, id, expiry > 0)
+		s = srv.newSession(tx, id, state{Durable: expiry > 0, User: c.pass.User})
 		tx.End()
 	}
 
@@ -120,6 +140,9 @@ func (c *conn) join(id string, hello wire.Hello, expiry uint32, ack *wire.Packet
 	defer s.mu.Unlock()
 	c.session, s.Expiry, s.Will = s, expiry, newWill(hello) // [MQTT-3.1.3-9]
 	tx := srv.broker.Begin(&c.publisher)
+	if s.User != c.pass.User {
+		s.assign(tx, c.pass.User)
+	}
 	if s.attach(tx, c); discarded {
 		tx.TrySync()
 	}

@@ -23,6 +23,9 @@ type batch struct {
 	pinned   int
 }
 
+// deniedPublish is the type of a step that refuses a message. Its Reason is the message's QoS.
+const deniedPublish = 0
+
 var batches = sync.Pool{New: func() any { return new(batch) }}
 
 // handle acts on the packets that the last read completed.
@@ -67,6 +70,12 @@ func (c *conn) parsePublish(f wire.Frame, b *batch) error {
 		if err := c.resolveAlias(&m); err != nil {
 			return err
 		}
+	}
+	if !c.writes.Permits(m.Topic) {
+		if c.pass.NoteDenied(&c.pass.Principal, m.Topic); m.QoS > 0 {
+			b.steps = append(b.steps, wire.Ack{Type: deniedPublish, ID: m.ID, Reason: wire.Reason(m.QoS)})
+		}
+		return nil
 	}
 	b.steps = append(b.steps, wire.Ack{Type: wire.Publish, ID: m.ID})
 	b.messages = append(b.messages, broker.Message{
@@ -134,6 +143,8 @@ func (c *conn) apply(b *batch) error {
 			switch step := steps[i]; step.Type {
 			case wire.Publish:
 				err, messages = c.publish(tx, &messages[0], step.ID), messages[1:]
+			case deniedPublish:
+				c.deny(step)
 			case wire.Puback:
 				c.acknowledge(tx, step)
 			case wire.Pubrec:
@@ -181,6 +192,19 @@ func (c *conn) publish(tx *broker.Tx, m *broker.Message, id uint16) error {
 	}
 	c.Pending = ack.Append(c.Pending, c.version)
 	return nil
+}
+
+// deny answers a message that the client has no right to send. 3.x cannot say
+// so, and is given the acknowledgement, as by Mosquitto: [MQTT-3.3.5-2] of 3.1.1.
+func (c *conn) deny(step wire.Ack) {
+	ack := wire.Ack{Type: wire.Puback, ID: step.ID, Reason: wire.NotAuthorized}
+	if step.Reason == 2 {
+		ack.Type = wire.Pubrec
+	}
+	if _, accepted := c.session.incoming[step.ID]; accepted && ack.Type == wire.Pubrec { // before the right went
+		ack.Reason = wire.Success
+	}
+	c.Pending = ack.Append(c.Pending, c.version)
 }
 
 // stall handles a refusal that 3.x has no way to say. The message goes

@@ -121,6 +121,10 @@ func (c *conn) pullFrom(tx *broker.Tx, t *turn, from *broker.Consumer, sh *share
 	c.starved = c.starved || !tx.Idle(from)
 	for _, d := range pulled {
 		id := packetID(d.Seq)
+		if d.Denied {
+			c.withdraw(tx, d.Seq)
+			continue
+		}
 		if sh != nil {
 			d.Grant, d.Again = sh.grant, false
 		}

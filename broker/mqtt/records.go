@@ -89,9 +89,8 @@ func (srv *Server) restore() error {
 		if json.Unmarshal(value, &stored) != nil {
 			return false
 		}
-		s := srv.newSession(tx, id, stored.Durable)
-		s.state, s.saved = stored, true
-		s.Expiry = srv.capExpiry(s.Expiry)
+		s := srv.newSession(tx, id, stored)
+		s.saved, s.Expiry = true, srv.capExpiry(s.Expiry)
 		first, _ := tx.Front(s.queue)
 		tx.SetSent(s.queue, min(s.Sent, first+ownIDs))
 		return true

@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"weir/broker"
+	"weir/broker/auth"
 	"weir/broker/front"
 	"weir/broker/mqtt/wire"
 	"weir/broker/transport"
@@ -53,7 +54,9 @@ type Options struct {
 	MaxSessionExpiry time.Duration
 	// ConnectTimeout is how long a connection has to send CONNECT.
 	ConnectTimeout time.Duration
-	Log            *slog.Logger
+	// Realm is the one of every door, and the broker's Authority.
+	Realm *auth.Realm
+	Log   *slog.Logger
 }
 
 // Server holds the sessions.
@@ -94,8 +97,8 @@ func (srv *Server) Resume() {
 }
 
 // Serve runs a connection to its end, and closes it.
-func (srv *Server) Serve(link *transport.Conn, access front.Access) {
-	c := &conn{srv: srv, link: link, access: access}
+func (srv *Server) Serve(link *transport.Conn, door *auth.Door) {
+	c := &conn{srv: srv, link: link, door: door}
 	if !srv.conns.Serve(c, c.read) {
 		link.Close()
 	}
@@ -110,19 +113,4 @@ func (srv *Server) Close() {
 			c.end(&wire.Error{Reason: wire.ShuttingDown})
 		}
 	})
-}
-
-// Clients lists the connected clients, and counts the sessions
-// that have none.
-func (srv *Server) Clients() (connected []front.Client, offline int) {
-	srv.mu.Lock()
-	connected = make([]front.Client, 0, len(srv.sessions))
-	for _, s := range srv.sessions {
-		if c := s.conn; c != nil {
-			connected = append(connected, front.Client{ID: s.id, Remote: c.link.Remote(), Protocol: wire.VersionName(c.version), Since: c.since})
-		}
-	}
-	offline = len(srv.sessions) - len(connected)
-	srv.mu.Unlock()
-	return connected, offline
 }

@@ -17,6 +17,8 @@ type session struct {
 	srv   *Server
 	id    string
 	queue *broker.Queue
+	// who is changed with every lock.
+	who *broker.Principal
 
 	// mu guards the rest, and the fields of conn that say so. Changing conn
 	// takes Server.mu as well.
@@ -41,6 +43,7 @@ type state struct {
 	// Durable sessions outlast their connection and a restart. Others are
 	// stored only for the sake of their will.
 	Durable bool   `json:"durable,omitempty"`
+	User    string `json:"user,omitempty"`
 	Expiry  uint32 `json:"expiry,omitempty"` // seconds
 	Will    *will  `json:"will,omitempty"`
 	// Left is when the client disconnected, on the broker's clock, or 0.
@@ -60,12 +63,23 @@ type will struct {
 }
 
 // newSession adds a session. Call it with Server.mu.
-func (srv *Server) newSession(tx *broker.Tx, id string, durable bool) *session {
-	s := &session{srv: srv, id: id, state: state{Durable: durable}}
+func (srv *Server) newSession(tx *broker.Tx, id string, kept state) *session {
+	s := &session{srv: srv, id: id, state: kept}
 	name := queueName(id)
-	s.queue = tx.Declare(name, broker.QueueOptions{Durable: durable, Owner: name})
+	s.queue = tx.Declare(name, broker.QueueOptions{Durable: s.Durable, Owner: name})
+	s.assign(tx, s.User)
 	srv.sessions[id] = s
 	return s
+}
+
+// assign makes the session a user's, whose rights then apply to it even while it is offline.
+func (s *session) assign(tx *broker.Tx, user string) {
+	s.User, s.who = user, &broker.Principal{User: user, Client: s.id}
+	tx.Assign(s.queue, s.who)
+	for _, sh := range s.shares {
+		sh.terms.Who, sh.reader = s.who, s.srv.opts.Realm.Reader(s.who)
+		s.srv.rebind(tx, sh.group)
+	}
 }
 
 func queueName(clientID string) string { return "session/" + clientID }
@@ -74,7 +88,7 @@ func queueName(clientID string) string { return "session/" + clientID }
 func (s *session) update(change func(*broker.Tx)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	tx := s.srv.broker.Begin(&broker.Publisher{Owner: s.queue.Name()})
+	tx := s.srv.broker.Begin(&broker.Publisher{Owner: s.queue.Name(), Who: s.who})
 	change(tx)
 	tx.End()
 }
@@ -158,8 +172,12 @@ func (s *session) stopTimer() {
 // publishWill sends the will. The caller saves or ends the session in the same
 // Tx, so that a crash neither loses the will nor repeats it.
 func (s *session) publishWill(tx *broker.Tx) {
-	w := s.Will
+	w, who := s.Will, s.who
 	s.Will = nil
+	if realm := s.srv.opts.Realm; !realm.MayWrite(*who, w.Topic) {
+		tx.Then(broker.WakeFunc(func() { realm.NoteDenied(who, w.Topic) }))
+		return
+	}
 	m := &broker.Message{
 		Topic: w.Topic, Payload: w.Payload, Props: w.Props, QoS: w.QoS, Retain: w.Retain,
 		Expires: s.srv.broker.ExpiresIn(w.Expiry),

@@ -37,6 +37,7 @@ type group struct {
 	name    string // $share/NAME/FILTER
 	queue   *broker.Queue
 	members [3]int // by QoS
+	shares  map[*share]struct{}
 	// declared means that the queue is one of the configuration's, with its own binding.
 	declared bool
 }
@@ -46,7 +47,24 @@ type share struct {
 	group    *group
 	grant    *broker.Grant
 	terms    broker.Terms
+	reader   broker.Permit
 	consumer *broker.Consumer // while the session has a connection
+}
+
+// Permits implements broker.Permit: a group is given what any member may read.
+func (g *group) Permits(topic string) bool {
+	for sh := range g.shares {
+		if sh.reader.Permits(topic) {
+			return true
+		}
+	}
+	return false
+}
+
+// declaredQueue returns the configuration's queue that a shared subscription works from, or nil.
+func declaredQueue(tx *broker.Tx, name string) *broker.Queue {
+	groupName, at, _ := strings.Cut(name[len(sharePrefix):], "/")
+	return tx.Declared(address.QueueName(groupName), at)
 }
 
 // sharedFilter returns the filter within a shared subscription's name.
@@ -119,6 +137,11 @@ func (c *conn) subscribeTo(f wire.Filter, properties []wire.UserProperty) (wire.
 		feed = c.srv.broker.OpenFeed(c.session.queue, name)
 	}
 	err = c.transact(func(tx *broker.Tx, s *session) error {
+		if shared && declaredQueue(tx, name) != nil {
+			if err := tx.MayConsume(s.who, declaredQueue(tx, name)); err != nil {
+				return &wire.Error{Reason: wire.NotAuthorized, Detail: err.Error()}
+			}
+		}
 		previous, existed := s.subscription(tx, name)
 		if s.Durable && (!existed || previous != sub) {
 			if tx.Failure() != nil {
@@ -169,8 +192,7 @@ func (s *session) bind(tx *broker.Tx, name string, sub subscription, filter *sel
 	}
 	g := s.srv.groups[name]
 	if g == nil {
-		groupName, at, _ := strings.Cut(name[len(sharePrefix):], "/")
-		g = &group{name: name, queue: tx.Declared(address.QueueName(groupName), at)}
+		g = &group{name: name, queue: declaredQueue(tx, name), shares: map[*share]struct{}{}}
 		s.srv.groups[name], g.declared = g, g.queue != nil
 	}
 	if !g.declared { // it is durable from when its first durable member joins
@@ -178,8 +200,8 @@ func (s *session) bind(tx *broker.Tx, name string, sub subscription, filter *sel
 	}
 	sh := s.share(name)
 	if sh == nil {
-		sh = &share{group: g}
-		s.shares = append(s.shares, sh)
+		sh = &share{group: g, terms: broker.Terms{Who: s.who}, reader: s.srv.opts.Realm.Reader(s.who)}
+		s.shares, g.shares[sh] = append(s.shares, sh), struct{}{}
 	} else {
 		g.members[sh.grant.QoS]--
 	}
@@ -187,7 +209,7 @@ func (s *session) bind(tx *broker.Tx, name string, sub subscription, filter *sel
 		if sh.consumer != nil {
 			tx.Detach(sh.consumer)
 		}
-		sh.consumer = tx.Consume(g.queue, s.conn, broker.Terms{Selector: filter})
+		sh.consumer = tx.Consume(g.queue, s.conn, broker.Terms{Selector: filter, Who: s.who})
 	}
 	sh.terms.Selector = filter
 	sh.grant = new(sub.grant())
@@ -202,6 +224,7 @@ func (srv *Server) rebind(tx *broker.Tx, g *group) {
 			return
 		} else if g.members[qos] > 0 {
 			filter, _, _ := sharedFilter(g.name)
+			tx.Screen(g.queue, g)
 			tx.Bind(g.queue, broker.Binding{Match: broker.Match{Filter: filter}, Grant: broker.Grant{QoS: byte(qos), KeepRetain: true}})
 			return
 		}
@@ -218,7 +241,9 @@ func (s *session) leave(tx *broker.Tx, sh *share) {
 	}
 	s.shares = slices.DeleteFunc(s.shares, func(other *share) bool { return other == sh })
 	sh.group.members[sh.grant.QoS]--
-	s.srv.rebind(tx, sh.group)
+	if delete(sh.group.shares, sh); s.srv.groups[sh.group.name] == sh.group {
+		s.srv.rebind(tx, sh.group)
+	}
 }
 
 func (c *conn) unsubscribe(p *wire.Packet) error {

@@ -35,6 +35,7 @@ const (
 type pollerKey struct {
 	address.Destination
 	selector, durable string
+	who               broker.Principal
 }
 
 // poller is the consumer that requests for one destination and selector share.
@@ -64,7 +65,7 @@ func (r request) millis(key string, byDefault time.Duration) (time.Duration, err
 }
 
 func (r request) subscription(byDefault string) (s front.Subscription, err error) {
-	s.Owner = "http"
+	s.Owner, s.Who = "http", new(r.pass.Principal)
 	if s.Destination, err = r.destination(byDefault); err == nil {
 		s.Selector, err = front.ParseSelector(cmp.Or(r.query.Get("selector"), r.Header.Get("Selector")))
 	}
@@ -76,7 +77,7 @@ func (r request) subscription(byDefault string) (s front.Subscription, err error
 
 // borrow returns the consumer for a subscription, to give back with release.
 func (srv *Server) borrow(ctx context.Context, s front.Subscription) (*poller, error) {
-	key := pollerKey{s.Destination, s.Selector.String(), s.Durable}
+	key := pollerKey{s.Destination, s.Selector.String(), s.Durable, *s.Who}
 	srv.mu.Lock()
 	p, crowded := srv.pollers[key], max(len(srv.pollers), len(srv.leases)) >= MaxLeases
 	if p != nil && !crowded {
@@ -88,7 +89,7 @@ func (srv *Server) borrow(ctx context.Context, s front.Subscription) (*poller, e
 	} else if p != nil {
 		return p, nil
 	}
-	srv.dropIdle(s.Durable) // its selector has changed
+	srv.dropIdle(on(s.Durable)) // its selector has changed
 	receiver, err := front.NewReceiver(ctx, srv.broker, s)
 	if err != nil {
 		return nil, err
@@ -125,12 +126,17 @@ func (srv *Server) dropIfIdle(p *poller) {
 	}
 }
 
-// dropIdle closes the consumers of a durable subscription that nobody is using.
-func (srv *Server) dropIdle(durable string) {
+// on picks the consumers of a durable subscription.
+func on(durable string) func(*poller) bool {
+	return func(p *poller) bool { return durable != "" && p.key.durable == durable }
+}
+
+// dropIdle closes the consumers that are picked, if nobody is using them.
+func (srv *Server) dropIdle(picked func(*poller) bool) {
 	srv.mu.Lock()
 	defer srv.mu.Unlock()
-	for key, p := range srv.pollers {
-		if durable != "" && key.durable == durable {
+	for _, p := range srv.pollers {
+		if picked(p) {
 			srv.dropIfIdle(p)
 		}
 	}
@@ -159,7 +165,10 @@ func (srv *Server) receive(w http.ResponseWriter, r request) error {
 	got, err := p.Receive(ctx, make([]broker.Delivery, 0, 1))
 	if err != nil {
 		if srv.release(p); ctx.Err() == nil {
+			srv.dropIdle(func(other *poller) bool { return other == p }) // it may have lost its queue
 			return err
+		} else if r.Context().Err() != nil {
+			return context.Cause(r.Context())
 		}
 		w.WriteHeader(http.StatusNoContent)
 		return nil
@@ -208,7 +217,7 @@ func (srv *Server) settle(ctx context.Context, token string, act func(*broker.Tx
 	}
 	l.timer.Stop()
 	defer srv.release(l.poller)
-	return front.Do(ctx, srv.broker, func(tx *broker.Tx) error {
+	return front.Do(ctx, srv.broker, nil, func(tx *broker.Tx) error {
 		act(tx, l)
 		tx.TrySync()
 		return nil
@@ -236,9 +245,11 @@ func (srv *Server) unsubscribe(w http.ResponseWriter, r request) error {
 	if err != nil || s.Durable == "" {
 		return cmp.Or(err, errors.New("add ?clientId=ID, to say whose subscription it is"))
 	}
-	srv.dropIdle(s.Durable)
-	return noContent(w, front.Do(r.Context(), srv.broker, func(tx *broker.Tx) error {
-		if err := tx.Unsubscribe(s.Durable); err != nil {
+	srv.dropIdle(on(s.Durable))
+	return noContent(w, front.Do(r.Context(), srv.broker, s.Who, func(tx *broker.Tx) error {
+		if err := tx.Unsubscribe(s.Durable); errors.Is(err, broker.ErrNotYours) {
+			return err
+		} else if err != nil {
 			return failure{http.StatusConflict, err}
 		}
 		tx.TrySync()

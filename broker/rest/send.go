@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"weir/broker"
+	"weir/broker/auth"
 	"weir/broker/front"
 )
 
@@ -63,7 +64,10 @@ func (srv *Server) send(w http.ResponseWriter, r request) error {
 	}
 	envelope, addressErr := to.Envelope(m)
 	if err = cmp.Or(err, addressErr); err == nil {
-		err = front.Send(r.Context(), srv.broker, envelope)
+		err = new(r.pass.Checker(&r.pass.Principal, auth.Write)).MaySend(&envelope)
+	}
+	if err == nil {
+		err = front.Send(r.Context(), srv.broker, &r.pass.Principal, envelope)
 	}
 	if err == nil {
 		_, _ = io.WriteString(w, "Message sent\n") // as ActiveMQ answers

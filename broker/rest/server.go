@@ -16,8 +16,8 @@ import (
 
 	"weir/broker"
 	"weir/broker/address"
+	"weir/broker/auth"
 	"weir/broker/front"
-	"weir/broker/transport"
 )
 
 // DefaultMaxBodySize is the default for Options.MaxBodySize.
@@ -66,6 +66,7 @@ type request struct {
 	*http.Request
 	name  string
 	query url.Values
+	pass  *auth.Pass
 }
 
 // failure is an error with its HTTP status. Any other error is the client's mistake.
@@ -83,7 +84,7 @@ const usage = `not found; these are the calls:
   GET    /api/events/NAME                     follow a topic`
 
 // Handler returns the handler for a listener.
-func (srv *Server) Handler(access front.Access) http.Handler {
+func (srv *Server) Handler(door *auth.Door) http.Handler {
 	// ServeMux would clean the path, and a topic may hold "//" or "..".
 	routes := map[string]func(http.ResponseWriter, request) error{
 		"POST message": srv.send, "GET message": srv.receive, "DELETE message": srv.receive,
@@ -99,15 +100,22 @@ func (srv *Server) Handler(access front.Access) http.Handler {
 		w.Header().Set("Cache-Control", "no-store")
 		kind, name, _ := strings.Cut(strings.TrimPrefix(r.URL.Path, "/api/"), "/")
 		query, err := url.ParseQuery(r.URL.RawQuery)
+		r, pass, refusal := front.AdmitRequest(door, r, query.Get("clientId"))
+		if refusal == nil {
+			defer pass.Release()
+		}
 		switch route := routes[r.Method+" "+kind]; {
-		case !access.Admits(transport.ConnOf(r)):
-			err = failure{http.StatusForbidden, errors.New(front.NotAdmitted)}
+		case refusal != nil:
+			if err = refusal; door.TakesLogins() && !errors.Is(err, auth.ErrBusy) {
+				w.Header().Set("WWW-Authenticate", front.Challenge)
+				err = failure{http.StatusUnauthorized, refusal}
+			}
 		case srv.closed:
 			err = broker.ErrClosed
 		case route == nil:
 			err = failure{http.StatusNotFound, errors.New(usage)}
 		case err == nil:
-			err = route(w, request{r, name, query})
+			err = route(w, request{r, name, query, pass})
 		}
 		if err != nil {
 			http.Error(w, err.Error(), statusOf(err))
@@ -122,7 +130,9 @@ func statusOf(err error) int {
 		return f.status
 	case errors.Is(err, broker.ErrStoreFull), errors.Is(err, broker.ErrQueueFull):
 		return http.StatusInsufficientStorage
-	case errors.Is(err, broker.ErrClosed):
+	case errors.Is(err, auth.ErrDenied), errors.Is(err, broker.ErrNotYours):
+		return http.StatusForbidden
+	case errors.Is(err, broker.ErrClosed), errors.Is(err, auth.ErrBusy):
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusBadRequest

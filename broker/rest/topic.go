@@ -6,10 +6,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"time"
 
 	"weir/broker"
+	"weir/broker/auth"
 	"weir/broker/front"
 )
 
@@ -25,6 +27,9 @@ func (srv *Server) retained(w http.ResponseWriter, r request) error {
 	d, err := r.destination("topic")
 	if err != nil || d.IsFilter() {
 		return cmp.Or(err, errors.New("name one topic, or follow /api/events with ?retained=true"))
+	}
+	if !r.pass.May(r.pass.Principal, auth.Read, d.Address) {
+		return fmt.Errorf("%w to read %.80q", auth.ErrDenied, d.Address)
 	}
 	m, err := srv.broker.Retained(d.Address)
 	switch {

@@ -15,6 +15,7 @@ import (
 	"time"
 
 	"weir/broker"
+	"weir/broker/auth"
 	"weir/broker/front"
 	"weir/broker/stomp/frame"
 	"weir/broker/transport"
@@ -38,11 +39,11 @@ var (
 
 // conn is a client's connection.
 type conn struct {
-	srv    *Server
-	link   *transport.Conn
-	access front.Access
-	id     string
-	since  time.Time
+	srv   *Server
+	link  *transport.Conn
+	door  *auth.Door
+	id    string
+	since time.Time
 
 	// The reader's.
 	in           frame.Reader
@@ -54,6 +55,7 @@ type conn struct {
 	transactions map[string][]step
 	staged       int // the bytes that those hold
 	publisher    broker.Publisher
+	writes       auth.Checker
 
 	// The writer's.
 	pump       front.Pump
@@ -67,7 +69,7 @@ type conn struct {
 	mu        sync.Mutex
 	connected bool
 	version   frame.Version
-	clientID  string
+	pass      *auth.Pass
 	front.Replies
 	// waits is set if this Tx's replies must wait for its receipt, and
 	// unconfirmed is an earlier such receipt that no reply has waited for.
@@ -83,8 +85,8 @@ type conn struct {
 	over    bool
 }
 
-func newConn(srv *Server, link *transport.Conn, access front.Access) *conn {
-	c := &conn{srv: srv, link: link, access: access, id: "stomp-" + rand.Text()[:16], since: time.Now(), finished: make(chan struct{})}
+func newConn(srv *Server, link *transport.Conn, door *auth.Door) *conn {
+	c := &conn{srv: srv, link: link, door: door, id: "stomp-" + rand.Text()[:16], since: time.Now(), finished: make(chan struct{})}
 	c.in.Limit = min(frame.MaxHead, srv.opts.MaxFrameSize)
 	c.publisher = broker.Publisher{Owner: c.id, Waker: c}
 	return c
@@ -114,7 +116,9 @@ func (c *conn) read() {
 	}
 	var bad mistake
 	errors.As(err, &bad)
-	c.end(err, bad.receipt)
+	if c.end(err, bad.receipt); c.connected {
+		c.pass.Release()
+	}
 
 	defer time.AfterFunc(lastWords, c.hangUp).Stop()
 	<-c.finished
@@ -163,7 +167,7 @@ func (c *conn) end(cause error, receipt string) {
 	if bad {
 		level = slog.LevelInfo
 	}
-	c.srv.opts.Log.Log(context.Background(), level, "a STOMP connection ended", "client", cmp.Or(c.clientID, c.id), "remote", c.link.Remote(), "reason", cause)
+	c.srv.opts.Log.Log(context.Background(), level, "a STOMP connection ended", "client", c.name(), "remote", c.link.Remote(), "reason", cause)
 }
 
 func (c *conn) appendError(cause error, receipt string) {
@@ -234,9 +238,11 @@ func (c *conn) connect(f *frame.Frame) error {
 	if err != nil {
 		return err
 	}
-	if !c.access.Admits(c.link) {
-		return errors.New("not authorized: " + front.NotAdmitted)
+	pass, err := front.Admit(c.door, c.link, auth.Credentials{User: f.Get("login"), Password: f.Get("passcode"), Client: f.Get("client-id")})
+	if err != nil {
+		return err
 	}
+	c.publisher.Who, c.writes = &pass.Principal, pass.Checker(&pass.Principal, auth.Write)
 	answer := frame.Frame{Command: "CONNECTED", Headers: []frame.Header{
 		{Key: "version", Value: version.String()}, {Key: "session", Value: c.id}, {Key: "server", Value: c.srv.opts.Product},
 	}}
@@ -248,11 +254,15 @@ func (c *conn) connect(f *frame.Frame) error {
 	}
 	c.in.Limit, c.in.Version = c.srv.opts.MaxFrameSize, version
 	c.link.SetReadDeadline(time.Time{})
-	return c.transact(func(*broker.Tx) error {
-		c.connected, c.version, c.clientID = true, version, strings.Clone(f.Get("client-id"))
+	err = c.transact(func(*broker.Tx) error {
+		c.connected, c.version, c.pass = true, version, pass
 		c.Pending = answer.Append(c.Pending, frame.V10)
 		return nil
 	})
+	if c.connected {
+		pass.Hold(c)
+	}
+	return err
 }
 
 func parseHeartBeat(text string) (sends, wants time.Duration, err error) {

@@ -149,6 +149,9 @@ func (c *conn) parseSend(f *frame.Frame, s *step) error {
 	if err == nil {
 		s.to, err = to.Envelope(&s.message)
 	}
+	if err == nil {
+		err = c.writes.MaySend(&s.to)
+	}
 	return err
 }
 

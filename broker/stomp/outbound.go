@@ -2,6 +2,7 @@ package stomp
 
 import (
 	"cmp"
+	"fmt"
 	"strconv"
 	"sync"
 	"time"
@@ -95,6 +96,9 @@ func (c *conn) pull(out []broker.Delivery) (*subscription, []broker.Delivery) {
 		}
 		out = tx.Pull(s.Consumer, credit, out)
 		s.starved = !tx.Idle(s.Consumer)
+		if err := tx.Lost(s.Consumer); err != nil {
+			go c.Revoke(fmt.Errorf("%.80s: %w", s.text, err)) // which takes the locks
+		}
 		if tx.End(); len(out) == 0 {
 			continue
 		}

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"weir/broker"
+	"weir/broker/auth"
 	"weir/broker/front"
 	"weir/broker/transport"
 )
@@ -62,9 +63,9 @@ func NewServer(b *broker.Broker, opts Options) *Server {
 }
 
 // Serve runs a connection to its end, and closes it.
-func (srv *Server) Serve(link *transport.Conn, access front.Access) {
+func (srv *Server) Serve(link *transport.Conn, door *auth.Door) {
 	defer link.Close()
-	c := newConn(srv, link, access)
+	c := newConn(srv, link, door)
 	srv.conns.Serve(c, c.read)
 }
 
@@ -74,18 +75,4 @@ func (srv *Server) Close() {
 		c.end(errStopping, "")
 		time.AfterFunc(linger, c.hangUp)
 	})
-}
-
-// Clients lists the connected clients.
-func (srv *Server) Clients() (connected []front.Client) {
-	srv.mu.Lock()
-	defer srv.mu.Unlock()
-	for c := range srv.conns.All() {
-		c.mu.Lock()
-		if c.connected && !c.over {
-			connected = append(connected, front.Client{ID: cmp.Or(c.clientID, c.id), Remote: c.link.Remote(), Protocol: "STOMP " + c.version.String(), Since: c.since})
-		}
-		c.mu.Unlock()
-	}
-	return connected
 }

@@ -30,7 +30,9 @@ type subscription struct {
 	id   string
 	text string // its destination, as the client wrote it
 	to   destination
-	mode ackMode
+	// selector is for an operator to see.
+	selector string
+	mode     ackMode
 	// prefetch and window limit what it holds, in messages and in bytes.
 	prefetch int
 	window   int64
@@ -57,10 +59,10 @@ func (s *subscription) Wake() {
 func (c *conn) durableName(f *frame.Frame) (string, error) {
 	name := f.Get("durable-subscription-name", "durable-subscriber-name", "activemq.subscriptionName", "activemq.subcriptionName")
 	switch {
-	case name != "" && c.clientID == "":
+	case name != "" && c.pass.Client == "":
 		return "", errors.New("a durable subscription needs a client-id header in CONNECT")
 	case name != "":
-		return address.SubscriptionName(c.clientID, name), nil
+		return address.SubscriptionName(c.pass.Client, name), nil
 	case f.Get("durable", "persistent") != "true" || f.Get("auto-delete") == "true":
 		return "", nil
 	case f.Get("x-queue-name") != "":
@@ -108,14 +110,15 @@ func (c *conn) subscribe(f *frame.Frame) error {
 	if err = cmp.Or(err, filterErr, durableErr, s.readLimits(f)); err != nil {
 		return err
 	}
+	s.selector = filter.String()
 	request := front.Subscription{
 		Destination: to, Durable: durable, Owner: c.id, Acknowledged: s.mode != ackAuto,
-		Terms:   broker.Terms{Selector: filter, Exclusive: f.Get("activemq.exclusive") == "true"},
+		Terms:   broker.Terms{Selector: filter, Exclusive: f.Get("activemq.exclusive") == "true", Who: &c.pass.Principal},
 		NoLocal: f.Get("no-local", "activemq.noLocal") == "true",
 	}
 	err = c.transact(func(tx *broker.Tx) (err error) {
 		if to.Temporary {
-			_, err = c.openTemporary(tx, s, request.Terms)
+			_, err = c.openTemporary(tx, s, broker.Terms{Selector: filter})
 		} else if err = c.checkRoom(s); err == nil {
 			if s.Attachment, err = front.Attach(tx, request, s); err != nil && c.vacate(tx, durable) {
 				s.Attachment, err = front.Attach(tx, request, s)

@@ -65,7 +65,10 @@ func checkText(text string) error {
 }
 
 // Match reports whether a valid filter matches a topic name.
-func Match(filter, name string) bool {
+func Match(filter, name string) bool { return MatchFunc(filter, name, nil) }
+
+// MatchFunc is Match with its own test, unless that is nil, of the filter's plain levels.
+func MatchFunc(filter, name string, same func(want, level string) bool) bool {
 	if strings.HasPrefix(name, "$") && !strings.HasPrefix(filter, "$") { // [MQTT-4.7.2-1]
 		return false
 	}
@@ -75,7 +78,7 @@ func Match(filter, name string) bool {
 		switch {
 		case want == "#":
 			return true
-		case want != "+" && want != level:
+		case want != "+" && (same == nil && want != level || same != nil && !same(want, level)):
 			return false
 		case !nameMore:
 			return !filterMore || filterRest == "#"

@@ -253,16 +253,3 @@ func (c *Conn) Close() {
 
 // Remote returns the peer's address.
 func (c *Conn) Remote() string { return c.socket.RemoteAddr().String() }
-
-// Certified returns the common name of the peer's verified certificate, and
-// whether it gave one.
-func (c *Conn) Certified() (name string, ok bool) {
-	if c.tls == nil {
-		return "", false
-	}
-	chains := c.tls.ConnectionState().VerifiedChains
-	if len(chains) == 0 {
-		return "", false
-	}
-	return chains[0][0].Subject.CommonName, true
-}

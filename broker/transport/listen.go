@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"strconv"
+	"sync/atomic"
 	"time"
 )
 
@@ -26,12 +27,16 @@ type ListenOptions struct {
 	// Origins lists the web pages, as scheme://host[:port] or "*", that may use a
 	// WebSocket or HTTP listener, besides its own.
 	Origins []string
+	// Sockets is nil for OwnSockets.
+	Sockets Sockets
 	Log     *slog.Logger
 }
 
 // Listener accepts connections.
 type Listener struct {
-	opts    ListenOptions
+	opts ListenOptions
+	// live has the TLS and Origins that are in force.
+	live    atomic.Pointer[ListenOptions]
 	tcp     *net.TCPListener
 	web     *http.Server
 	closing context.Context //nolint:containedctx // ends handshakes at Close
@@ -40,11 +45,15 @@ type Listener struct {
 
 // Listen binds the endpoint. Connections wait until Serve is called.
 func Listen(opts ListenOptions) (*Listener, error) {
-	tcp, err := new(net.ListenConfig).Listen(context.Background(), "tcp", opts.Endpoint.Address())
+	if opts.Sockets == nil {
+		opts.Sockets = OwnSockets{}
+	}
+	tcp, err := opts.Sockets.ListenTCP(opts.Endpoint.Address())
 	if err != nil {
 		return nil, err
 	}
-	l := &Listener{opts: opts, tcp: tcp.(*net.TCPListener)}
+	l := &Listener{opts: opts, tcp: tcp}
+	l.Update(opts)
 	l.opts.Endpoint.Port = strconv.Itoa(tcp.Addr().(*net.TCPAddr).Port)
 	l.closing, l.cancel = context.WithCancel(context.Background())
 	l.web = &http.Server{
@@ -57,13 +66,17 @@ func Listen(opts ListenOptions) (*Listener, error) {
 	return l, nil
 }
 
+// Update takes the TLS and Origins for connections from now on.
+func (l *Listener) Update(opts ListenOptions) { l.live.Store(&opts) }
+
 // Endpoint returns where the listener is, with the port that it was given.
 func (l *Listener) Endpoint() Endpoint { return l.opts.Endpoint }
 
 // Close stops accepting. Connections that were handed over stay open.
 func (l *Listener) Close() {
 	l.cancel()
-	_, _ = l.tcp.Close(), l.web.Close()
+	l.opts.Sockets.Release(l.tcp)
+	_ = l.web.Close()
 }
 
 // Serve calls handle with each connection, on a goroutine of its own, until
@@ -126,8 +139,8 @@ func (a *acceptor) Accept() (net.Conn, error) {
 			conn, err = newSocket(tcp)
 		}
 		switch {
-		case err == nil && a.owner.opts.TLS != nil:
-			return tls.Server(conn, a.owner.opts.TLS), nil
+		case err == nil && a.owner.opts.Endpoint.TLS:
+			return tls.Server(conn, a.owner.live.Load().TLS), nil
 		case err == nil:
 			return conn, nil
 		case errors.Is(err, net.ErrClosed):

@@ -80,7 +80,7 @@ func (l *Listener) allows(r *http.Request) bool {
 		return true
 	}
 	hosts := func(o string) bool { u, err := url.Parse(o); return err == nil && strings.EqualFold(u.Host, r.Host) }
-	if !l.answersTo(r) && !slices.ContainsFunc(l.opts.Origins, hosts) {
+	if !l.answersTo(r) && !slices.ContainsFunc(l.live.Load().Origins, hosts) {
 		return false
 	}
 	if origin != "" {
@@ -96,7 +96,7 @@ func (l *Listener) allows(r *http.Request) bool {
 }
 
 func (l *Listener) lists(origin string) bool {
-	return slices.ContainsFunc(l.opts.Origins, func(o string) bool { return o == "*" || strings.EqualFold(strings.TrimSuffix(o, "/"), origin) })
+	return slices.ContainsFunc(l.live.Load().Origins, func(o string) bool { return o == "*" || strings.EqualFold(strings.TrimSuffix(o, "/"), origin) })
 }
 
 // answersTo reports whether a request's host can be taken for the listener's. A

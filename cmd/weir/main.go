@@ -2,6 +2,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"fmt"
@@ -62,7 +63,8 @@ data centre's broker. What it has acknowledged, it does not lose.`,
 	})
 	root.PersistentFlags().StringVarP(&t.configFile, "config", "c", "", "the gateway's TOML `file` (default: for serve none, and otherwise "+systemConfig+" if it is there)")
 	root.PersistentFlags().StringVar(&t.dataDir, "data-dir", "", "the data `folder`, in place of the file's storage.dir")
-	root.AddCommand(newServe(&t), newCheck(&t), newStatus(&t), newPub(&t), newSub(&t), newReplay(&t), newRetry(&t), newVersion())
+	root.AddCommand(newServe(&t), newCheck(&t), newPub(&t), newSub(&t), newVersion())
+	root.AddCommand(manageCommands(&t)...)
 	root.AddCommand(newCert(), newUpdate(), newMan())
 	return root
 }
@@ -81,20 +83,17 @@ func (t *target) preferPackaged(config string) {
 	}
 }
 
-// read returns the configuration, without checking what it says.
-func (t *target) read() (*weir.ConfigFile, error) {
-	file := &weir.ConfigFile{}
-	if t.configFile != "" {
-		var err error
-		if file, err = weir.ReadConfig(t.configFile); err != nil {
-			return nil, err
+// source returns the configuration that the flags name, with any more changes.
+func (t *target) source(adjust func(*weir.Config)) weir.Source {
+	return weir.Source{Path: t.configFile, Adjust: func(c *weir.Config) {
+		if c.Storage.Dir = cmp.Or(t.dataDir, c.Storage.Dir); adjust != nil {
+			adjust(c)
 		}
-	}
-	if t.dataDir != "" {
-		file.Storage.Dir = t.dataDir
-	}
-	return file, nil
+	}}
 }
+
+// read returns the configuration, without checking what it says.
+func (t *target) read() (*weir.ConfigFile, error) { return t.source(nil).Read() }
 
 // printJSON is what --json prints with.
 func printJSON[T any](w io.Writer, value T) error {

@@ -3,6 +3,7 @@ package main
 import (
 	"errors"
 	"log/slog"
+	"os"
 	"os/signal"
 	"syscall"
 
@@ -23,35 +24,39 @@ func newServe(t *target) *cobra.Command {
   weir serve --config /etc/weir/weir.toml`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			file, err := t.read()
-			if err != nil {
-				return err
-			}
-			for _, url := range listen {
-				file.Listeners = append(file.Listeners, weir.ListenerConfig{URL: url})
-			}
-			if len(upstream) > 0 {
-				file.Bridges = append(file.Bridges, weir.BridgeConfig{
-					Name: "upstream", Servers: upstream, CAFile: upstreamCA,
-					Out: []weir.OutRouteConfig{{RouteConfig: weir.RouteConfig{Filter: "#"}}},
-				})
-			} else if upstreamCA != "" {
+			if upstreamCA != "" && len(upstream) == 0 {
 				return errors.New("--upstream-ca needs --upstream")
 			}
-			if _, err := file.Check(); err != nil { // Start logs the warnings
-				return err
-			}
-			file.Log = slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+			log := slog.New(slog.NewTextHandler(cmd.ErrOrStderr(), &slog.HandlerOptions{Level: level}))
+			source := t.source(func(c *weir.Config) {
+				for _, url := range listen {
+					c.Listeners = append(c.Listeners, weir.ListenerConfig{URL: url})
+				}
+				if c.Log = log; len(upstream) > 0 {
+					c.Bridges = append(c.Bridges, weir.BridgeConfig{
+						Name: "upstream", Servers: upstream, CAFile: upstreamCA,
+						Out: []weir.OutRouteConfig{{RouteConfig: weir.RouteConfig{Filter: "#"}}},
+					})
+				}
+			})
+			hangUps := make(chan os.Signal, 1)
+			signal.Notify(hangUps, syscall.SIGHUP)
 			// A log whose reader has gone must not take the gateway with it.
 			signal.Ignore(syscall.SIGPIPE)
 			tuneCollector()
-			gateway, err := weir.Start(file.Config)
+			gateway, err := weir.StartFrom(source)
 			if err != nil {
 				return err
 			}
-			<-cmd.Context().Done()
-			file.Log.Info("stopping")
-			return gateway.Close()
+			for {
+				select {
+				case <-hangUps:
+					_ = gateway.Reload() // it logs a failure
+				case <-cmd.Context().Done():
+					log.Info("stopping")
+					return gateway.Close()
+				}
+			}
 		},
 	}
 	flags := cmd.Flags()

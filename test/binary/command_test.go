@@ -80,7 +80,7 @@ func TestReplay(t *testing.T) {
 	config := "--config=" + filepath.Join(p.Dir, "config")
 	expect(t, true, "^$", "", "pub", config, "jobs", "weld")
 	expect(t, true, "^jobs weld\n$", "", "sub", config, "-n1", "$share/jobs/jobs")
-	expect(t, true, "^1 messages are back", "", "replay", config, "jobs", "--since", "5m")
+	expect(t, true, "^1 message put back", "", "replay", config, "jobs", "--since", "5m")
 	expect(t, true, "^jobs weld\n$", "", "sub", config, "-n1", "$share/jobs/jobs")
 	expect(t, false, `no queue "other" with a retention time`, "", "replay", config, "other", "--since", "5m")
 }

@@ -8,7 +8,7 @@ import (
 	"testing"
 
 	"weir/broker"
-	"weir/broker/front"
+	"weir/broker/auth"
 	"weir/broker/stomp"
 	"weir/broker/transport"
 	"weir/storage"
@@ -47,10 +47,12 @@ func startFrail(t *testing.T) *frail {
 	t.Parallel()
 	_, log := NewLog(t)
 	f := &frail{Store: Must(storage.Open(storage.Options{Dir: t.TempDir(), MaxMessage: 1 << 20, Log: log}))(t)}
-	f.broker = Must(broker.New(f, broker.Options{Log: log, Defaults: broker.QueueOptions{ExpiryAddress: "expired"}}))(t)
+	door := auth.NewRealm(auth.Policy{}, log).NewDoor()
+	door.SetRules(auth.Rules{Anonymous: true})
+	f.broker = Must(broker.New(f, broker.Options{Log: log, Authority: door.Realm, Defaults: broker.QueueOptions{ExpiryAddress: "expired"}}))(t)
 	f.server = stomp.NewServer(f.broker, stomp.Options{Log: log})
 	l := Must(transport.Listen(transport.ListenOptions{Endpoint: Must(transport.ParseEndpoint("stomp://127.0.0.1:0"))(t), Log: log}))(t)
-	go l.Serve(func(c *transport.Conn) { f.server.Serve(c, front.Access{Anonymous: true}) }, nil)
+	go l.Serve(func(c *transport.Conn) { f.server.Serve(c, door) }, nil)
 	f.at = l.Endpoint().Address()
 	t.Cleanup(func() {
 		f.failing.Store(false)

@@ -88,7 +88,7 @@ func TestHTTPRefusalsNameTheirCause(t *testing.T) {
 		{507, "POST", queue, "x", "at its limit"}, {413, "POST", queue, "eleven byte", "limit of 10"},
 		{400, "POST", "/api/message/jobs", "", "?type=queue"}, {400, "POST", "/api/message/a.*?type=topic", "", "wildcard"},
 		{400, "POST", queue + "&priority=high", "", "priority must be"}, {400, "GET", queue + "&selector=a%3D", "", "position 3"},
-		{400, "GET", "/api/message/a?type=topic", "", "clientId"}, {400, "GET", queue + "&readTimeout=1s", "", "milliseconds"}, {404, "GET", "/", "", "/api/message"},
+		{400, "GET", "/api/message/a?type=topic", "", "clientId"}, {400, "GET", queue + "&readTimeout=1s", "", "milliseconds"}, {404, "GET", "/api/", "", "/api/message"},
 	} {
 		if text, _ := s.call(c.status, c.method, c.path, c.body); !strings.Contains(text, c.cause) {
 			t.Errorf("%s: %q does not say %q", c.path, text, c.cause)

@@ -174,7 +174,7 @@ func (p *Process) Log() string {
 
 // Status asks a gateway from NewWeir.
 func (p *Process) Status() (weir.Status, error) {
-	return admin.Call[weir.Status](context.Background(), filepath.Join(p.Dir, "data"), weir.StatusPath, struct{}{})
+	return admin.Call[weir.Status](context.Background(), filepath.Join(p.Dir, "data"), "status", struct{}{})
 }
 
 // counter reads a number from one of the process's files in /proc.

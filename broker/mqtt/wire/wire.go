@@ -67,6 +67,7 @@ const (
 	BadTopicAlias      Reason = 0x94
 	PacketTooLarge     Reason = 0x95
 	QuotaExceeded      Reason = 0x97
+	Administrative     Reason = 0x98
 	BadPayloadFormat   Reason = 0x99
 	RetainNotSupported Reason = 0x9A
 	QoSNotSupported    Reason = 0x9B
@@ -88,7 +89,7 @@ func (r Reason) String() string {
 		BadFilter: "topic filter invalid", BadTopic: "topic name invalid", 0x91: "packet identifier in use",
 		PacketIDNotFound: "packet identifier not found", ReceiveMaxExceeded: "receive maximum exceeded",
 		BadTopicAlias: "topic alias invalid", PacketTooLarge: "packet too large", 0x96: "message rate too high",
-		QuotaExceeded: "quota exceeded", 0x98: "administrative action", BadPayloadFormat: "payload format invalid",
+		QuotaExceeded: "quota exceeded", Administrative: "administrative action", BadPayloadFormat: "payload format invalid",
 		RetainNotSupported: "retain not supported", QoSNotSupported: "QoS not supported",
 		0x9C: "use another server", 0x9D: "server moved", 0x9F: "connection rate exceeded",
 	}[r]

@@ -1,4 +1,5 @@
-package weir
+// Package units reads sizes and times as people type them.
+package units
 
 import (
 	"fmt"

@@ -1,0 +1,192 @@
+package auth
+
+import (
+	"context"
+	"crypto/rand"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"hash/maphash"
+	"net"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/semaphore"
+)
+
+const (
+	// After a failure, attempts at that user from that host are firstPause
+	// apart. That doubles with each, up to maxPause, and is forgotten in a while.
+	firstPause  = 250 * time.Millisecond
+	maxPause    = 8 * time.Second
+	forgetAfter = 10 * time.Minute
+	maxFailures = 10_000
+	// maxHashWait is how long a login waits for its turn at hashing.
+	maxHashWait = 5 * time.Minute
+	// largeHashMiB is the size from which a hash's memory is collected at once.
+	largeHashMiB = 16
+)
+
+// fingerprint stands for a password that has been proved, so that it is hashed
+// only once. It is keyed, and never leaves memory.
+type fingerprint [sha256.Size]byte
+
+// verifier checks passwords, on at most half the cores and within maxArgonMiB.
+type verifier struct {
+	key     string
+	seed    maphash.Seed
+	hashing *semaphore.Weighted // in MiB
+	least   int64               // that a hash counts for
+	// suspects lets hosts that have failed into the line for hashing one at a
+	// time, so that guesses cannot crowd out the others.
+	suspects *semaphore.Weighted
+
+	mu       sync.Mutex
+	failures map[uint64]*failures // by host, and by host and user
+}
+
+type failures struct {
+	pause time.Duration
+	next  time.Time // the earliest for another attempt
+}
+
+func newVerifier() *verifier {
+	return &verifier{
+		key: rand.Text(), seed: maphash.MakeSeed(), failures: map[uint64]*failures{},
+		hashing: semaphore.NewWeighted(maxArgonMiB), suspects: semaphore.NewWeighted(1),
+		least: max(1, maxArgonMiB/int64(max(1, runtime.GOMAXPROCS(0)/2))),
+	}
+}
+
+func (v *verifier) fingerprint(password string) fingerprint {
+	return sha256.Sum256(append(append(make([]byte, 0, 128), v.key...), password...))
+}
+
+// recall reports whether a password is an account's, if that is known without hashing.
+func (v *verifier) recall(a *account, password string) (right, known bool) {
+	if a == nil {
+		return false, false
+	}
+	proven, given := a.proven.Load(), v.fingerprint(password)
+	return proven != nil && subtle.ConstantTimeCompare(proven[:], given[:]) == 1, proven != nil
+}
+
+// verify checks a password, and hashes it if it must.
+func (v *verifier) verify(ctx context.Context, passwords *Passwords, user, password string) error {
+	a, h := passwords.account(user), &passwords.decoy
+	if a != nil {
+		h = &a.hash
+	}
+	right, known := v.recall(a, password)
+	if !known {
+		weight := max(v.least, int64(h.kib>>10))
+		if v.hashing.Acquire(ctx, weight) != nil {
+			return ErrBusy
+		}
+		if right, known = v.recall(a, password); !known { // or one ahead in the line has proved it
+			if right = h.matches(password) && a != nil; right {
+				a.proven.Store(new(v.fingerprint(password)))
+			}
+			if h.kib>>10 >= largeHashMiB {
+				runtime.GC()
+			}
+		}
+		v.hashing.Release(weight)
+	}
+	if !right {
+		return ErrBadLogin
+	}
+	return nil
+}
+
+// login is verify, slowed by the failures from the same host.
+func (v *verifier) login(ctx context.Context, remote string, passwords *Passwords, user, password string) error {
+	host, _, _ := net.SplitHostPort(remote) // those with no address count as one
+	hostKey, userKey := maphash.String(v.seed, host), maphash.String(v.seed, host+" "+user)
+	wait, suspect := v.turn(hostKey, userKey)
+	if wait > 2*maxPause || !sleep(ctx, wait) {
+		return ErrBusy
+	}
+	began := time.Now()
+	err := v.attempt(ctx, suspect, passwords, user, password)
+	v.mu.Lock()
+	if err == nil {
+		delete(v.failures, userKey)
+	} else if errors.Is(err, ErrBadLogin) {
+		v.fail(hostKey)
+		v.fail(userKey)
+	}
+	v.mu.Unlock()
+	if err != nil { // which also hides whether there is such a user
+		sleep(ctx, firstPause-time.Since(began))
+	}
+	return err
+}
+
+func (v *verifier) attempt(ctx context.Context, suspect bool, passwords *Passwords, user, password string) error {
+	if right, _ := v.recall(passwords.account(user), password); right {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxHashWait)
+	defer cancel()
+	if _, known := v.recall(passwords.account(user), password); suspect && !known {
+		if v.suspects.Acquire(ctx, 1) != nil {
+			return ErrBusy
+		}
+		defer v.suspects.Release(1)
+	}
+	return v.verify(ctx, passwords, user, password)
+}
+
+// turn books an attempt, and returns how long it must wait and whether its host has failed lately.
+func (v *verifier) turn(hostKey, userKey uint64) (wait time.Duration, suspect bool) {
+	v.mu.Lock()
+	defer v.mu.Unlock()
+	if f := v.recent(userKey); f != nil {
+		if wait = max(0, time.Until(f.next)); wait <= 2*maxPause {
+			f.next = time.Now().Add(wait + f.pause)
+		}
+	}
+	return wait, v.recent(hostKey) != nil
+}
+
+func (v *verifier) recent(key uint64) *failures {
+	f := v.failures[key]
+	if f != nil && time.Since(f.next) > forgetAfter {
+		delete(v.failures, key)
+		return nil
+	}
+	return f
+}
+
+func (v *verifier) fail(key uint64) {
+	f := v.failures[key]
+	if f == nil {
+		for other := range v.failures { // any one
+			if len(v.failures) < maxFailures {
+				break
+			}
+			delete(v.failures, other)
+		}
+		f = &failures{}
+		v.failures[key] = f
+	}
+	f.pause = min(max(2*f.pause, firstPause), maxPause)
+	if next := time.Now().Add(f.pause); next.After(f.next) {
+		f.next = next
+	}
+}
+
+// sleep reports whether the time passed before ctx ended.
+func sleep(ctx context.Context, length time.Duration) bool {
+	if length <= 0 {
+		return true
+	}
+	select {
+	case <-time.After(length):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
