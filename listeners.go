@@ -69,7 +69,8 @@ func (g *Gateway) bindAll(plans []listenerPlan) ([]*listener, error) {
 	next, spare := make([]*listener, len(plans)), slices.Clone(g.listeners)
 	for i, plan := range plans {
 		if j := slices.IndexFunc(spare, func(l *listener) bool { return l.plan.Endpoint == plan.Endpoint }); j >= 0 {
-			next[i], spare = spare[j], slices.Delete(spare, j, j+1)
+			next[i] = spare[j]
+			spare = slices.Delete(spare, j, j+1)
 		}
 	}
 	var opened, closed []*listener
