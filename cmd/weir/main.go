@@ -17,6 +17,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"weir"
+	"weir/broker/admin"
 )
 
 func main() {
@@ -65,7 +66,7 @@ data centre's broker. What it has acknowledged, it does not lose.`,
 	root.PersistentFlags().StringVar(&t.dataDir, "data-dir", "", "the data `folder`, in place of the file's storage.dir")
 	root.AddCommand(newServe(&t), newCheck(&t), newPub(&t), newSub(&t), newVersion())
 	root.AddCommand(manageCommands(&t)...)
-	root.AddCommand(newCert(), newUpdate(), newMan())
+	root.AddCommand(newCert(), newImport(&t), newDoctor(&t), newUpdate(), newMan())
 	return root
 }
 
@@ -76,7 +77,7 @@ func (t *target) preferPackaged(config string) {
 	}
 	own, err := new(weir.Config).DataDir()
 	if err == nil {
-		_, err = os.Stat(filepath.Join(own, "weir.sock"))
+		_, err = os.Stat(filepath.Join(own, admin.SocketName))
 	}
 	if err != nil {
 		t.configFile = config
