@@ -17,6 +17,8 @@ type peer struct {
 	name string
 	// prepare sets it up in a folder. If upstream is not empty, it bridges plant/# there.
 	prepare func(dir, upstream string) (*rig.Process, error)
+	// guarded, unless it is nil, sets it up with TLS, logins and an ACL.
+	guarded func(dir string, g guard) (*rig.Process, error)
 }
 
 func weirPeer(binary string) peer {
@@ -26,7 +28,7 @@ func weirPeer(binary string) peer {
 			config = fmt.Sprintf("[[bridge]]\nname = \"dc\"\nservers = [\"mqtt://%s\"]\n[[bridge.out]]\nfilter = \"plant/#\"\n", upstream)
 		}
 		return rig.NewWeir(binary, dir, config)
-	}}
+	}, func(dir string, g guard) (*rig.Process, error) { return rig.NewWeir(binary, dir, g.forWeir()) }}
 }
 
 // versioned returns a name with the version that a command prints.
@@ -36,12 +38,15 @@ func versioned(name string, command ...string) string {
 }
 
 func mosquittoPeer(binary string) peer {
+	const unlimited = "max_inflight_messages 0\nlog_dest none\n"
 	return peer{versioned("Mosquitto", binary, "-h"), func(dir, upstream string) (*rig.Process, error) {
-		config := "max_inflight_messages 0\nlog_dest none\n"
+		config := unlimited
 		if upstream != "" {
 			config += fmt.Sprintf("connection dc\naddress %s\ntopic plant/# out 1\nnotifications false\nrestart_timeout 1\n", upstream)
 		}
 		return rig.NewMosquitto(binary, dir, config)
+	}, func(dir string, g guard) (*rig.Process, error) {
+		return rig.NewMosquitto(binary, dir, unlimited+g.forMosquitto())
 	}}
 }
 
@@ -70,7 +75,7 @@ func parsePeer(text string) (peer, error) {
 	} else if !strings.Contains(command, "{port}") {
 		return peer{}, errors.New("the command needs {port}, to be told where to listen")
 	}
-	return peer{name, func(dir, upstream string) (*rig.Process, error) {
+	return peer{name: name, prepare: func(dir, upstream string) (*rig.Process, error) {
 		if upstream != "" {
 			return nil, errNotApplicable
 		}

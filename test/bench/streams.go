@@ -31,7 +31,7 @@ type stream struct {
 func (b *bench) streamRows() (rows []row) {
 	add := func(name string, s stream) {
 		rows = append(rows, row{name: name + ": deliveries/s", measure: func(p peer) ([]float64, error) {
-			return b.with(p, "", func(broker *rig.Process) ([]float64, error) { return s.run(broker.URL(), b.duration) })
+			return b.with(p, "", func(broker *rig.Process) ([]float64, error) { return s.run(load.Target{URL: broker.URL()}, b.duration) })
 		}})
 	}
 	add("One stream, QoS 0", stream{1, 1, 0, 0, readingSize, 20000})
@@ -41,7 +41,7 @@ func (b *bench) streamRows() (rows []row) {
 	add("1 to 100 subscribers, QoS 1", stream{1, 100, 1, 1000, readingSize, 2000})
 	add("1,000 sensors to 1, QoS 1, 1 in flight each", stream{1000, 1, 1, 1, readingSize, 20000})
 	add("One stream, QoS 1, 64 KiB", stream{1, 1, 1, 32, 64 << 10, 64})
-	return rows
+	return append(rows, b.secureRow("10 publishers to 1, QoS 1, 100 in flight each", stream{10, 1, 1, 100, readingSize, 20000}))
 }
 
 // crowd is the clients of a run.
@@ -122,8 +122,8 @@ func (c *crowd) await(each uint64) error {
 	return nil
 }
 
-func (s stream) run(url string, duration time.Duration) ([]float64, error) {
-	c := &crowd{target: load.Target{URL: url}}
+func (s stream) run(target load.Target, duration time.Duration) ([]float64, error) {
+	c := &crowd{target: target}
 	defer c.close()
 	if err := errors.Join(c.addSubscribers(s.subscribers, s.qos), c.addSensors(s.publishers, s.qos, s.window, s.size)); err != nil {
 		return nil, err
