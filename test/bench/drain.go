@@ -93,7 +93,7 @@ func (b *bench) drainInto(server peer, weirPath, scheme string) func(time.Durati
 			var delivered atomic.Uint64
 			ended := make(chan error, 1)
 			go func() { ended <- consumer.Consume("destination:"+queue+"\n"+subscription, checker.Take, &delivered) }()
-			figures, err := b.drain(peer{"Weir", func(dir, upstream string) (*rig.Process, error) {
+			figures, err := b.drain(peer{name: "Weir", prepare: func(dir, upstream string) (*rig.Process, error) {
 				return rig.NewWeir(weirPath, dir, fmt.Sprintf("[[bridge]]\nname = \"dc\"\nservers = [\"%s://%s\"]\n[[bridge.out]]\naddress = %q\nrouting = \"anycast\"\n",
 					scheme, upstream, strings.TrimPrefix(queue, "/queue/")))
 			}}, address, rtt, backlog, &delivered)
