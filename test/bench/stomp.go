@@ -29,9 +29,9 @@ func stompPeers(weirPath, installed string) []peer {
 		return rig.NewProcess(dir, address, config, weirPath, "serve", "--config")
 	}
 	return []peer{
-		{"Weir", weir},
-		{"Artemis 2.40.0", func(dir, _ string) (*rig.Process, error) { return rig.NewArtemis(installed, dir) }},
-		{"ActiveMQ Classic 6.3.3", func(dir, _ string) (*rig.Process, error) { return rig.NewClassic(installed, dir) }},
+		{name: "Weir", prepare: weir},
+		{name: "Artemis 2.40.0", prepare: func(dir, _ string) (*rig.Process, error) { return rig.NewArtemis(installed, dir) }},
+		{name: "ActiveMQ Classic 6.3.3", prepare: func(dir, _ string) (*rig.Process, error) { return rig.NewClassic(installed, dir) }},
 	}
 }
 

@@ -1,0 +1,42 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+	"strings"
+
+	"golang.org/x/sys/unix"
+)
+
+// ballast counts towards the heap's size and is never touched, so it takes no memory.
+var ballast []byte //nolint:unused // being there is its use
+
+// tuneCollector has the collector run after a fixed 8 MiB of garbage and half
+// the live heap. By default it would run hundreds of times a second on a small
+// heap, and let a large one double.
+func tuneCollector() {
+	if os.Getenv("GOGC") == "" {
+		ballast = make([]byte, 16<<20)
+		debug.SetGCPercent(50)
+	}
+}
+
+// unmapStartup lets go of the pages of the program that starting has touched.
+// Most are never needed again, and the rest come back from the page cache.
+func unmapStartup() {
+	self, _ := os.Executable() // without these nothing matches
+	maps, _ := os.ReadFile("/proc/self/smaps")
+	var from, to uintptr
+	for line := range strings.Lines(string(maps)) {
+		fields := strings.Fields(line)
+		switch {
+		case !strings.HasSuffix(fields[0], ":"):
+			if from, to = 0, 0; strings.HasSuffix(line, " "+self+"\n") && fields[1][1] != 'w' {
+				_, _ = fmt.Sscanf(line, "%x-%x", &from, &to) // or it is passed over
+			}
+		case fields[0] == "Anonymous:" && fields[1] == "0" && from < to: // a page that has been relocated must stay
+			_, _, _ = unix.Syscall(unix.SYS_MADVISE, from, to-from, unix.MADV_DONTNEED)
+		}
+	}
+}
