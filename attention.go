@@ -14,7 +14,7 @@ import (
 type Concern struct {
 	// Urgent means that messages are not getting through, or are at risk.
 	Urgent bool `json:"urgent"`
-	// Kind is store, bridge, queue, config or certificate, and Name which one.
+	// Kind is store, bridge, queue, config, clock or certificate, and Name which one.
 	Kind string `json:"kind"`
 	Name string `json:"name,omitempty"`
 	Text string `json:"text"`
@@ -62,6 +62,7 @@ func (s *Status) concerns(deadLetters string) []Concern {
 	if left := s.Reload.TrialSeconds; left != nil {
 		c.add(true, false, "config", "", "The configuration is on trial: unless the uplink works in %v, the last good one returns.", time.Duration(*left)*time.Second)
 	}
+	c.add(!s.Clock.State.Believed(), false, "clock", "", "The system's clock is %s, so Weir goes on from the last time that it believed. Set it, or certificates may be refused.", s.Clock.State)
 	for _, cert := range s.Certificates {
 		left := time.Until(cert.At)
 		c.add(left < certificateNotice, left < 0, "certificate", cert.File, "The certificate %s is valid until %s.", cert.File, cert.At.Format(time.DateOnly))

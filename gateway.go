@@ -43,9 +43,10 @@ type Gateway struct {
 	metered atomic.Bool
 
 	// changing is held for the whole of a reload, and guards these.
-	changing sync.Mutex
-	source   Source
-	stamps   map[string]stamp // of the files, as they were last read
+	changing  sync.Mutex
+	source    Source
+	announcer announcer
+	stamps    map[string]stamp // of the files, as they were last read
 
 	// Changing these takes mu as well. The slices are replaced, and never changed.
 	mu        sync.Mutex
@@ -166,6 +167,7 @@ func (g *Gateway) Close() error {
 	g.closeOnce.Do(func() {
 		g.changing.Lock() // no reload is under way, and none will begin
 		close(g.closing)
+		g.announcer.withdraw()
 		if g.changing.Unlock(); g.realm != nil {
 			g.realm.Close()
 		}

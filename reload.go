@@ -129,6 +129,7 @@ func (g *Gateway) apply(p *plan) error {
 // adopt finishes a start or a reload.
 func (g *Gateway) adopt(p *plan) {
 	g.startBridges()
+	g.announce()
 	warnings := p.placedWarnings()
 	g.mu.Lock()
 	g.plan, g.reloaded.Loaded, g.reloaded.Warnings = p, time.Now(), warnings

@@ -17,9 +17,21 @@ type Sockets interface {
 // OwnSockets is the Sockets of a process that binds its own.
 type OwnSockets struct{}
 
+// bindable has 0.0.0.0 mean IPv4 alone, which to Go it does not, and [::] every
+// address, even on a kernel without IPv6.
+func bindable(network, address string) (string, string) {
+	switch host, port, _ := net.SplitHostPort(address); host { // Listen reports a bad one
+	case "0.0.0.0":
+		return network + "4", address
+	case "::":
+		return network, ":" + port
+	}
+	return network, address
+}
+
 // ListenTCP implements Sockets.
 func (OwnSockets) ListenTCP(address string) (*net.TCPListener, error) {
-	l, err := net.Listen("tcp", address)
+	l, err := net.Listen(bindable("tcp", address))
 	if err != nil {
 		return nil, err
 	}
@@ -28,7 +40,7 @@ func (OwnSockets) ListenTCP(address string) (*net.TCPListener, error) {
 
 // ListenUDP implements Sockets.
 func (OwnSockets) ListenUDP(address string) (*net.UDPConn, error) {
-	c, err := net.ListenPacket("udp", address)
+	c, err := net.ListenPacket(bindable("udp", address))
 	if err != nil {
 		return nil, err
 	}
