@@ -7,6 +7,7 @@
 package firmware
 
 import (
+	"archive/tar"
 	"bytes"
 	"errors"
 	"fmt"
@@ -29,9 +30,10 @@ const (
 )
 
 const (
-	// The partition is a tar archive of one file, which therefore is its second sector.
 	sector = 512
-	header = "# GRUB Environment Block\n"
+	// The partition is a tar archive: a header, the record, and two empty sectors.
+	archiveSize = 4 * sector
+	header      = "# GRUB Environment Block\n"
 
 	// GoodTries is how many boots in a row a good slot may fail. grub.cfg has it too.
 	GoodTries = 3
@@ -108,7 +110,7 @@ func (b *BootState) Prefer(name, booted string) error {
 	return b.Mark(name, Trial)
 }
 
-// parseBootState takes what is missing or garbled as grub.cfg does: both slots good, A first.
+// parseBootState takes what is missing as grub.cfg does: both slots good, A first.
 func parseBootState(block []byte) BootState {
 	values := map[string]string{}
 	if text, ok := strings.CutPrefix(string(block), header); ok {
@@ -120,7 +122,10 @@ func parseBootState(block []byte) BootState {
 	b := BootState{{"A", Good, GoodTries}, {"B", Good, GoodTries}}
 	for i := range b {
 		if standing, ok := values[b[i].Name]; ok {
-			b[i].Standing = Standing(standing)
+			b[i].Standing = Bad
+			if slices.Contains([]Standing{Good, Trial, Failed}, Standing(standing)) {
+				b[i].Standing = Standing(standing)
+			}
 		}
 		if tries, err := strconv.Atoi(values[b[i].Name+"_tries"]); err == nil {
 			b[i].Tries = tries
@@ -132,43 +137,63 @@ func parseBootState(block []byte) BootState {
 	return b
 }
 
-func (b *BootState) block() []byte {
+// Partition returns what the state partition starts with. GRUB overwrites only
+// files, and a tar archive is the file system with nothing else to damage.
+func (b *BootState) Partition() ([]byte, error) {
 	text := fmt.Appendf(nil, "%sfirst=%s\n", header, b[0].Name)
 	for _, s := range b {
 		text = fmt.Appendf(text, "%s=%s\n%[1]s_tries=%[3]d\n", s.Name, s.Standing, s.Tries)
 	}
-	return append(text, bytes.Repeat([]byte("#"), sector-len(text))...)
+	var out bytes.Buffer
+	archive := tar.NewWriter(&out)
+	if err := archive.WriteHeader(&tar.Header{Name: "state", Size: sector, Format: tar.FormatUSTAR}); err != nil {
+		return nil, err
+	}
+	_, err := archive.Write(append(text, bytes.Repeat([]byte("#"), sector-len(text))...))
+	err = errors.Join(err, archive.Close())
+	return out.Bytes(), err
 }
 
 // ReadBootState reads the record from its partition.
-func ReadBootState(device string) (state BootState, err error) {
-	err = withBootState(device, os.O_RDONLY, func(b *BootState) error { state = *b; return nil })
-	return state, err
+func ReadBootState(device string) (BootState, error) {
+	f, old, err := openState(device, os.O_RDONLY)
+	if err != nil {
+		return BootState{}, err
+	}
+	return parseBootState(old[sector : 2*sector]), f.Close()
 }
 
-// ChangeBootState rewrites the record, if change changes it and does not fail.
+// ChangeBootState applies a change, and writes if the partition then differs, as a damaged one does.
 func ChangeBootState(device string, change func(*BootState) error) error {
-	return withBootState(device, os.O_RDWR, change)
-}
-
-func withBootState(device string, mode int, use func(*BootState) error) error {
-	f, err := os.OpenFile(device, mode, 0)
+	f, old, err := openState(device, os.O_RDWR)
 	if err != nil {
 		return err
 	}
 	defer f.Close()
-	block := make([]byte, sector)
-	if err = unix.Flock(int(f.Fd()), unix.LOCK_EX); err == nil {
-		_, err = f.ReadAt(block, sector)
-	}
-	if err != nil {
-		return fmt.Errorf("reading the boot state: %w", err)
-	}
-	before := parseBootState(block)
-	after := before
-	if err := use(&after); err != nil || after == before {
+	state := parseBootState(old[sector : 2*sector])
+	if err := change(&state); err != nil {
 		return err
 	}
-	_, err = f.WriteAt(after.block(), sector)
+	changed, err := state.Partition()
+	if err != nil || bytes.Equal(changed, old) {
+		return err
+	}
+	_, err = f.WriteAt(changed, 0)
 	return errors.Join(err, f.Sync())
+}
+
+// openState locks the partition, and reads the archive.
+func openState(device string, mode int) (*os.File, []byte, error) {
+	f, err := os.OpenFile(device, mode, 0)
+	if err != nil {
+		return nil, nil, err
+	}
+	archive := make([]byte, archiveSize)
+	if err = unix.Flock(int(f.Fd()), unix.LOCK_EX); err == nil {
+		_, err = f.ReadAt(archive, 0)
+	}
+	if err != nil {
+		return nil, nil, errors.Join(fmt.Errorf("reading the boot state: %w", err), f.Close())
+	}
+	return f, archive, nil
 }

@@ -1,6 +1,7 @@
 package firmware
 
 import (
+	"archive/tar"
 	"fmt"
 	"os"
 	"os/exec"
@@ -33,17 +34,18 @@ func TestStatusSaysWhyTheBoxIsBackInItsOldSlot(t *testing.T) {
 	}
 }
 
-func TestTheRecordIsWrittenOnlyWhenItChangesAndOnlyInItsSector(t *testing.T) {
-	device, junk := filepath.Join(t.TempDir(), "state"), strings.Repeat("x", 3*sector)
-	Check(t, os.WriteFile(device, []byte(junk), 0o600))
+func TestAChangeMendsADamagedRecordAndTouchesOneSectorOfASoundOne(t *testing.T) {
+	device := filepath.Join(t.TempDir(), "state")
+	Check(t, os.WriteFile(device, []byte(Noise(archiveSize)), 0o600))
 	Check(t, ChangeBootState(device, func(b *BootState) error { return b.Mark("A", Good) }))
-	Equal(t, "the partition", string(Must(os.ReadFile(device))(t)), junk)
+	before := string(Must(os.ReadFile(device))(t))
+	Equal(t, "the archive's file", Must(tar.NewReader(strings.NewReader(before)).Next())(t).Name, "state")
 	Equal(t, "slot C is refused", ChangeBootState(device, func(b *BootState) error { return b.Prefer("C", "A") }) != nil, true)
 
 	Check(t, ChangeBootState(device, func(b *BootState) error { return b.Prefer("B", "A") }))
 	Equal(t, "the record", Must(ReadBootState(device))(t), record("first=B B=trial B_tries=2"))
 	after := string(Must(os.ReadFile(device))(t))
-	Equal(t, "the rest", after[:sector]+after[2*sector:], junk[sector:])
+	Equal(t, "the rest", after[:sector]+after[2*sector:], before[:sector]+before[2*sector:])
 }
 
 func TestABundleRefusesAnotherKindOfBox(t *testing.T) {

@@ -36,10 +36,10 @@ func newFake(t *testing.T) *fake {
 		}
 		return "", nil
 	}
-	f.put(firmware.StateDevice, strings.Repeat("\x00", 1024))
+	f.put(firmware.StateDevice, "")
 	f.put(configFile, "first")
 	f.put("/etc/machine-id", "0123456789abcdef\n")
-	f.must("set-state B bad")
+	Check(t, f.do([]string{"new-state", f.path(firmware.StateDevice)}))
 	return f
 }
 

@@ -20,7 +20,7 @@ import (
 )
 
 const usage = `usage: weir-keeper check [FILE]    check the box's settings, or a file of them
-The image itself runs: setup, confirm, pre-install, get-primary, set-primary SLOT, get-state SLOT, set-state SLOT good|bad`
+The image and its build run: new-state FILE, setup, confirm, pre-install, get-primary, set-primary SLOT, get-state SLOT, set-state SLOT good|bad`
 
 // commandTimeout keeps a program that hangs from holding up a verdict.
 const commandTimeout = 30 * time.Second
@@ -51,6 +51,9 @@ func (b *box) do(args []string) error {
 	case is("check", 0), is("check", 1):
 		_, err := readSettings(append(args, b.path(settingsFile))[1])
 		return err
+	case is("new-state", 1):
+		partition, err := (&firmware.BootState{{Name: "A", Standing: firmware.Good, Tries: firmware.GoodTries}, {Name: "B", Standing: firmware.Bad}}).Partition()
+		return errors.Join(err, os.WriteFile(args[1], partition, 0o644))
 	case is("setup", 0):
 		return b.setup()
 	case is("confirm", 0):

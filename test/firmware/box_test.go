@@ -17,6 +17,7 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sys/unix"
 
 	"weir/firmware"
 	. "weir/test/harness"
@@ -28,9 +29,10 @@ const patience = 20 * time.Minute
 
 // The partitions, by number.
 const (
-	bootPartition = 1
-	slotB         = 5
-	dataPartition = 6
+	bootPartition  = 1
+	statePartition = 3
+	slotB          = 5
+	dataPartition  = 6
 )
 
 // build runs one of the scripts in firmware/, with more in its environment.
@@ -65,9 +67,9 @@ func newMaker(t *testing.T, arch string) maker {
 }
 
 // release builds a version with files laid over it, and returns its path less the extension.
-func (m maker) release(t *testing.T, version string, overlay map[string]string, env ...string) string {
+func (m maker) release(t *testing.T, version string, overlay map[string]string) string {
 	out := filepath.Join(t.TempDir(), "weir")
-	env = append(env, "VERSION="+version, "CERT="+m.cert, "KEY="+m.key, "OVERLAY="+folder(t, overlay))
+	env := []string{"VERSION=" + version, "CERT=" + m.cert, "KEY=" + m.key, "OVERLAY=" + folder(t, overlay)}
 	build(t, env, "bundle", m.arch, Must(filepath.Abs("../../bin/firmware/dist"))(t), out)
 	return out
 }
@@ -97,11 +99,11 @@ func newBox(t *testing.T, m maker, config string) *box {
 	Check(t, os.Truncate(b.disk, 2<<30))
 
 	machine := map[string]string{
-		"amd64": "qemu-system-x86_64 -m 320 -machine q35 -global ICH9-LPC.noreboot=false -vga none -bios /usr/share/ovmf/OVMF.fd",
-		"arm64": "qemu-system-aarch64 -m 256 -machine virt -cpu cortex-a53 -device i6300esb -bios /usr/share/qemu-efi-aarch64/QEMU_EFI.fd",
+		"amd64": "qemu-system-x86_64 -machine q35 -global ICH9-LPC.noreboot=false -vga none -bios /usr/share/ovmf/OVMF.fd",
+		"arm64": "qemu-system-aarch64 -machine virt -cpu cortex-a53 -device i6300esb -bios /usr/share/qemu-efi-aarch64/QEMU_EFI.fd",
 	}[m.arch]
 	b.Process = &rig.Process{Address: rig.FreeAddress(), Dir: t.TempDir()}
-	b.Args = append(strings.Fields("nice -n 15 "+machine+" -accel tcg -smp 1 -display none -monitor none -serial stdio -device virtio-rng-pci"),
+	b.Args = append(strings.Fields("nice -n 15 "+machine+" -accel tcg -smp 1 -m 320 -display none -monitor none -serial stdio -device virtio-rng-pci"),
 		"-drive", "if=virtio,format=raw,file="+b.disk,
 		"-nic", fmt.Sprintf("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:%s-:22,hostfwd=tcp:%s-:1883", b.Address, b.mqtt))
 	t.Cleanup(func() {
@@ -173,13 +175,13 @@ func (b *box) connect(t *testing.T) {
 	})
 }
 
-// powerOn starts the box, and waits until it has marked a slot good.
-func (b *box) powerOn(t *testing.T, slot string) {
+// powerOn starts the box, and waits until it has marked slot A good.
+func (b *box) powerOn(t *testing.T) {
 	t.Helper()
 	seen, start := len(b.Log()), time.Now()
 	Check(t, b.Launch())
-	b.settle(t, seen, slot)
-	t.Logf("slot %s was good %.0f s after power-on", slot, time.Since(start).Seconds())
+	b.settle(t, seen, "A")
+	t.Logf("slot A was good %.0f s after power-on", time.Since(start).Seconds())
 }
 
 // hears waits for a line on the console, past the part that has been seen.
@@ -200,7 +202,7 @@ func (b *box) try(command string, input io.Reader) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	defer session.Close()
+	defer func() { _ = session.Close() }()
 	session.Stdin = input
 	out, err := session.CombinedOutput(command)
 	return strings.TrimSpace(string(out)), err
@@ -262,6 +264,13 @@ func (b *box) partition(t *testing.T, number int64) (disk *os.File, start, size 
 	var sectors [2]int64 // of its GPT entry
 	Check(t, binary.Read(io.NewSectionReader(disk, 1024+(number-1)*128+32, 16), binary.LittleEndian, &sectors))
 	return disk, sectors[0] * 512, (sectors[1] - sectors[0] + 1) * 512
+}
+
+// wipe cuts the power, and zeroes a partition.
+func (b *box) wipe(t *testing.T, number int64) {
+	b.Kill()
+	disk, start, size := b.partition(t, number)
+	Check(t, unix.Fallocate(int(disk.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start, size))
 }
 
 func contains(t *testing.T, text string, parts ...string) {

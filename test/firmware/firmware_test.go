@@ -16,7 +16,6 @@ import (
 	"testing"
 
 	"golang.org/x/crypto/ssh"
-	"golang.org/x/sys/unix"
 
 	"weir/internal/load"
 	. "weir/test/harness"
@@ -63,6 +62,7 @@ func TestAnX86BoxKeepsEveryMessageThroughItsUpdates(t *testing.T) {
 		{"power-off during an install", l.powerOff},
 		{"good update", l.goodUpdate},
 		{"damaged slot", l.damagedSlot},
+		{"damaged boot record", l.damagedRecord},
 		{"update whose Weir does not run", l.brokenUpdate},
 		{"update that hangs", l.hangingUpdate},
 		{"delivery", l.delivery},
@@ -82,7 +82,7 @@ func TestAnArm64BoxBootsAndServesMQTT(t *testing.T) {
 }
 
 func (l *life) firstBoot(t *testing.T) {
-	l.powerOn(t, "A")
+	l.powerOn(t)
 	l.buffer(t)
 	Equal(t, "problems", len(l.slots(t, "A good 1, B bad, next A").Problems), 0)
 	Equal(t, "name", l.run(t, "hostname"), "line-7")
@@ -131,13 +131,14 @@ func (l *life) powerOff(t *testing.T) {
 	began := rig.Within(patience, func() bool { return written(0, 4096) })
 	l.Kill()
 	Equal(t, "the slot is half written", began && !written(0, len(root)), true)
-	l.powerOn(t, "A")
+	l.powerOn(t)
 	l.slots(t, "A good 1, B bad, next A")
 }
 
 func (l *life) goodUpdate(t *testing.T) {
 	l.buffer(t)
 	l.run(t, "rm update.raucb && echo '# edited in 1' >>/etc/weir/weir.toml")
+	l.run(t, "date -s 1999-01-01") // long before the signing certificate
 	web := Must(l.link.Listen("tcp", "127.0.0.1:8080"))(t)
 	go func() { _ = http.Serve(web, http.FileServer(http.Dir(filepath.Dir(l.second)))) }() // until the reboot
 	seen := l.update(t, "http://127.0.0.1:8080/weir.raucb")
@@ -151,11 +152,16 @@ func (l *life) goodUpdate(t *testing.T) {
 
 // The older Weir takes over what the newer one wrote.
 func (l *life) damagedSlot(t *testing.T) {
-	l.Kill()
-	disk, start, _ := l.partition(t, slotB)
-	Must(disk.WriteAt(make([]byte, 4096), start))(t)
-	l.powerOn(t, "A")
+	l.wipe(t, slotB)
+	l.powerOn(t)
 	contains(t, l.run(t, "cat /etc/os-release /etc/weir/weir.toml"), `IMAGE_VERSION="1"`, "# edited in 2")
+	l.buffer(t)
+}
+
+// The updates that follow show that the record was mended.
+func (l *life) damagedRecord(t *testing.T) {
+	l.wipe(t, statePartition)
+	l.powerOn(t)
 	l.buffer(t)
 }
 
@@ -195,7 +201,7 @@ func (l *life) delivery(t *testing.T) {
 	var checker load.Checker
 	Collect(t, load.Target{URL: centre.URL()}, 1, &checker)
 	uplink := Must(l.link.Listen("tcp", "127.0.0.1:11883"))(t)
-	defer uplink.Close()
+	defer func() { _ = uplink.Close() }()
 	go forward(uplink, centre.Address)
 	l.await(t, "the backlog", func() bool { tally := checker.Snapshot(); return tally.Distinct >= l.sent || tally.Skips > 0 })
 	Equal(t, "repeats", AwaitReadings(t, &checker, l.sent), 0)
@@ -221,9 +227,7 @@ func forward(from net.Listener, to string) {
 // The box can still be reached, says what is wrong, and acknowledges nothing.
 func (l *life) lostData(t *testing.T) {
 	const problem = "the data partition cannot be used"
-	l.Kill()
-	disk, start, size := l.partition(t, dataPartition)
-	Check(t, unix.Fallocate(int(disk.Fd()), unix.FALLOC_FL_PUNCH_HOLE|unix.FALLOC_FL_KEEP_SIZE, start, size))
+	l.wipe(t, dataPartition)
 	l.hostKey = nil
 	seen := len(l.Log())
 	Check(t, l.Launch())
@@ -231,7 +235,7 @@ func (l *life) lostData(t *testing.T) {
 	l.connect(t)
 	l.refuses(t, "systemctl start weir", "Assertion failed")
 	contains(t, l.run(t, "weir update status"), problem)
-	_, start, _ = l.partition(t, bootPartition)
+	_, start, _ := l.partition(t, bootPartition)
 	contains(t, string(Must(exec.Command("mtype", "-i", fmt.Sprint(l.disk, "@@", start), "::problems.txt").Output())(t)), problem)
 
 	// The manual's way to start again.
