@@ -23,6 +23,7 @@ type journal struct {
 	dirty       []*lane
 	records     map[string][]byte
 	recordBytes int64
+	anchor      bool
 	waiting     []*Receipt
 	gated       []*Queue
 	lazyDue     time.Duration
@@ -137,7 +138,7 @@ func (b *Broker) runCommitter() {
 // gather moves the journal into f, which may be the last commit.
 func (tx *Tx) gather(f *flight, last bool) {
 	b := tx.b
-	f.Time = tx.now
+	f.Time, f.Anchor, b.anchor = tx.now, b.anchor, false
 	for _, l := range b.dirty {
 		f.gather(l)
 	}
@@ -170,6 +171,7 @@ func (f *flight) gather(l *lane) {
 	// Other lanes are known by their sequence numbers, so they wait for an entry.
 	isNew := q.opts.Durable && !q.deleted && !l.savedDurable && (l == &q.main || l.inStore)
 	if isNew || len(change.Added) > 0 || l.inStore && (q.deleted || len(change.Removed) > 0) {
+		f.Anchor = f.Anchor || isNew
 		l.inStore, l.savedDurable = true, q.opts.Durable
 		f.Queues, f.lanes = append(f.Queues, change), append(f.lanes, l)
 	}

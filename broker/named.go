@@ -125,7 +125,7 @@ func (tx *Tx) create(def Definition) (*Queue, error) {
 	q, err := tx.define(def, tx.b.opts.Defaults, false)
 	if err == nil {
 		record, _ := json.Marshal(def) // it always encodes
-		tx.Put(definitionPrefix+def.Name, record)
+		tx.PutAnchor(definitionPrefix+def.Name, record)
 	}
 	return q, err
 }

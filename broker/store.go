@@ -54,6 +54,9 @@ type Commit struct {
 	Messages []*Message
 	Queues   []Change
 	Records  []Record
+	// Anchor means that it makes a queue, or has a record that a backlog is no use
+	// without, which the store should soon keep apart from the messages.
+	Anchor bool
 }
 
 // Change is what happened to one queue.

@@ -80,6 +80,12 @@ func (tx *Tx) Put(key string, value []byte) {
 	tx.commitWithin(lazyDelay)
 }
 
+// PutAnchor is Put for a record that a backlog is no use without, such as its subscription.
+func (tx *Tx) PutAnchor(key string, value []byte) {
+	tx.b.anchor = true
+	tx.Put(key, value)
+}
+
 // Delete removes a record, as Put stores one.
 func (tx *Tx) Delete(key string) { tx.Put(key, nil) }
 

@@ -26,7 +26,7 @@ import (
 const (
 	backupLine = "weir backup, format %d\n"
 	pieceSize  = 256 << 10
-	maxPiece   = 300 << 20 // above one record with the largest message
+	maxPiece   = LargestMessage + 2*pieceSize + 2<<20
 
 	recordsPiece = 'r'
 	filePiece    = 'f' // a path; the data pieces that follow are its content
@@ -64,20 +64,18 @@ func (s *Store) Backup(w io.Writer) error {
 	if _, err := fmt.Fprintf(w, backupLine, Format); err != nil {
 		return err
 	}
-	for from, more := "", true; more; {
-		var piece []byte
+	// The marker comes first, so whatever a checkpoint changes meanwhile is in the log after it.
+	var piece []byte
+	for from, more := "", true; more; piece = piece[:0] {
 		more = false
-		s.checkpointMu.Lock()
-		err := s.state.scan("", from, func(key string, value []byte) bool {
-			// The marker and the queues are taken together.
-			if more = len(piece) > pieceSize && key >= recordPrefix; more {
+		err := s.scanState("", from, func(key string, value []byte) bool {
+			if more = len(piece) > pieceSize; more {
 				from = key
 			} else {
 				piece = binread.AppendField(binread.AppendField(piece, key), value)
 			}
 			return !more
-		}, func(key string) { s.reportDamage("the record %q is lost", key) })
-		s.checkpointMu.Unlock()
+		})
 		if err = cmp.Or(err, out.write(recordsPiece, piece)); err != nil {
 			return err
 		}

@@ -110,34 +110,37 @@ func (*errorLog) Infof(string, ...any)    {}
 func (*errorLog) Debugf(string, ...any)   {}
 
 // prepareReopen clears what a power cut can leave in a directory and Badger
-// cannot open, and checks for damage that would make it panic.
-func prepareReopen(dir string) error {
+// cannot open, and checks for damage that would make it panic. It reports
+// whether there is a table that the manifest does not list, which Badger will drop.
+func prepareReopen(dir string) (unlisted bool, err error) {
 	files, err := os.ReadDir(dir)
 	if err != nil {
-		return err
+		return false, err
 	}
 	listed, err := mendManifest(filepath.Join(dir, badger.ManifestFilename))
 	if err != nil {
-		return err
+		return false, err
 	}
 	for _, file := range files {
 		path := filepath.Join(dir, file.Name())
 		info, err := file.Info()
 		if err != nil {
-			return err
+			return false, err
 		}
 		if id, isTable := table.ParseFileID(path); isTable {
 			if _, ok := listed.Tables[id]; ok {
 				err = verifyTable(path)
+			} else {
+				unlisted = true
 			}
 		} else if ext := filepath.Ext(path); info.Size() == 0 && (ext == walExt || ext == vlogExt) {
 			err = os.Remove(path) // created, and never sized
 		}
 		if err != nil {
-			return err
+			return false, err
 		}
 	}
-	return nil
+	return unlisted, nil
 }
 
 // mendManifest cuts a torn last record off a manifest, and returns what it

@@ -55,7 +55,7 @@ func (s *Store) checkpoint() error {
 		return nil
 	}
 	number, clock, lastQueueID, overlay, dirty := s.number, s.clock, s.lastQueueID, s.overlay.Copy(), s.dirty
-	s.dirty = map[uint64]bool{}
+	s.dirty, s.unanchored, s.exposed = map[uint64]bool{}, false, false
 	records := make([]broker.Record, 0, len(dirty)+overlay.Len()+1)
 	for id := range dirty {
 		record := broker.Record{Key: queueKey(id)}
@@ -77,9 +77,12 @@ func (s *Store) checkpoint() error {
 	stateLive := max(0, s.stateLive+s.state.growth(records))
 	marker := binread.AppendUints(nil, number, uint64(clock), lastQueueID, uint64(stateLive))
 	// A write may also flush a full memtable to a table.
-	err := s.needSpace(2*size + memTableSize + openingSpace)
+	err := s.needSpace(3*size + memTableSize + openingSpace)
 	if err == nil {
 		err = s.state.write(append(records, broker.Record{Key: markerKey, Value: marker}))
+	}
+	if err == nil {
+		err = s.mirrorCheckpoint(records, marker)
 	}
 
 	s.mu.Lock()
@@ -115,11 +118,11 @@ func (s *Store) loadCheckpoint() error {
 		failure = r.Err
 		return key < recordPrefix && r.Err == nil
 	}
-	err := s.state.scan("", "", load, func(key string) {
-		if key < recordPrefix {
-			failure = errDamaged
-		}
-	})
+	s.number, s.checkpointed, s.queues = 0, 0, map[uint64]*backlog{}
+	lost, err := s.state.scan("", "", load)
+	if lost != "" && lost < recordPrefix {
+		failure = errDamaged
+	}
 	if err == nil && failure != nil {
 		return fmt.Errorf("%w: a queue's position cannot be read", errDamaged)
 	}
@@ -138,7 +141,7 @@ func (s *Store) tidyState() error {
 	if !worth || size == s.rewritten || s.needSpace(s.stateLive+2*memTableSize) != nil {
 		return nil
 	}
-	err := s.state.rewrite()
+	err := s.healing(func() error { return s.state.rewrite(false) })
 	s.rewritten = s.state.size.Load()
 	if err != nil {
 		return fmt.Errorf("rewriting the state database: %w", err)
@@ -164,14 +167,35 @@ func (s *Store) Scan(prefix, from string, visit func(key string, value []byte) b
 		}
 		return replaced
 	}
-	err := s.state.scan(recordPrefix+prefix, recordPrefix+from, func(key string, value []byte) bool {
+	err := s.scanState(recordPrefix+prefix, recordPrefix+from, func(key string, value []byte) bool {
 		if key = key[len(recordPrefix):]; !catchUp(key, false) && more {
 			more = visit(key, value)
 		}
 		return more
-	}, func(key string) { s.reportDamage("the record %q is lost", key[len(recordPrefix):]) })
+	})
 	if err == nil {
 		catchUp("", true)
 	}
 	return err
+}
+
+// scanState is the database's scan, which mends it on meeting a damaged value, and goes on.
+func (s *Store) scanState(prefix, from string, visit func(key string, value []byte) bool) error {
+	for mended := false; ; mended = true {
+		lost, err := s.state.scan(prefix, from, visit)
+		if lost == "" || err != nil {
+			return err
+		}
+		if from = lost; !mended {
+			s.checkpointMu.Lock()
+			if again, _ := s.state.scan(lost, lost, func(string, []byte) bool { return false }); again == lost { // or another has
+				err = s.rebuildState(lostValue(lost))
+			}
+			s.checkpointMu.Unlock()
+		}
+		if mended || err != nil {
+			s.reportDamage("the record %.200q cannot be read", lost[1:])
+			from += "\x00"
+		}
+	}
 }

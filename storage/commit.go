@@ -50,7 +50,10 @@ func (s *Store) Commit(c *broker.Commit) error {
 	s.resize(w.segment, w.allocated())
 	freed := s.apply(number, h, c.Records)
 	s.locate(w.segment, h)
-	chore := freed || s.overlayBytes > checkpointOverlay
+	s.unanchored = s.unanchored || c.Anchor
+	exposes := s.unanchored && len(c.Messages) > 0 && !s.exposed
+	s.exposed = s.exposed || exposes
+	chore := freed || exposes || s.overlayBytes > checkpointOverlay
 	s.mu.Unlock()
 	s.commits.Add(1)
 	s.measure()

@@ -99,8 +99,13 @@ func (s *Store) pickSparse(pressed bool) ([]*segment, map[uint64]*seqset.Set) {
 	if !worth() {
 		return nil, nil
 	}
+	return run, s.livesIn(run)
+}
+
+// livesIn returns each queue's live entries in a run of segments.
+func (c *catalog) livesIn(run []*segment) map[uint64]*seqset.Set {
 	lives := map[uint64]*seqset.Set{}
-	for id, q := range s.queues {
+	for id, q := range c.queues {
 		from, to := uint64(math.MaxUint64), uint64(0)
 		for _, sp := range q.spans {
 			if sp.from >= run[0].from && sp.to <= run[len(run)-1].to {
@@ -112,7 +117,7 @@ func (s *Store) pickSparse(pressed bool) ([]*segment, map[uint64]*seqset.Set) {
 			lives[id] = &within
 		}
 	}
-	return run, lives
+	return lives
 }
 
 // merger writes the survivors of a run to a new segment.

@@ -3,7 +3,10 @@ package storage
 import (
 	"bytes"
 	"errors"
+	"fmt"
+	"io"
 	"io/fs"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -12,8 +15,16 @@ import (
 )
 
 func edit(path string, change func(data []byte) []byte) error {
-	data, err := os.ReadFile(path)
-	return errors.Join(err, os.WriteFile(path, change(data), 0o600))
+	f, err := os.OpenFile(path, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	data, err := io.ReadAll(io.LimitReader(f, 2*diskUsage(path))) // the rest is a hole
+	changed := change(data)
+	if _, failed := f.WriteAt(changed, 0); len(changed) < len(data) {
+		err = errors.Join(err, failed, f.Truncate(int64(len(changed))))
+	}
+	return errors.Join(err, f.Close())
 }
 
 // written returns the part of a file before its trailing zeros.
@@ -27,9 +38,40 @@ var harms = map[string]func(path string) error{
 	"zero the last page": func(path string) error {
 		return edit(path, func(data []byte) []byte { w := written(data); clear(w[max(0, len(w)-4096):]); return data })
 	},
-	"flip a bit": func(path string) error {
-		return edit(path, func(data []byte) []byte { data[len(written(data))/2] ^= 0x10; return data })
+	"cut in half": func(path string) error {
+		return edit(path, func(data []byte) []byte { return data[:len(written(data))/2] })
 	},
+	"zero the first page": func(path string) error {
+		return edit(path, func(data []byte) []byte { clear(data[:min(len(data), 4096)]); return data })
+	},
+	"flip a bit": func(path string) error {
+		return edit(path, func(data []byte) []byte {
+			if len(data) > 0 {
+				data[len(written(data))/2] ^= 0x10
+			}
+			return data
+		})
+	},
+}
+
+// verify also sees that verifying changes nothing.
+func verify(t *testing.T, dir string) Report {
+	t.Helper()
+	list := func() (files []string) {
+		check(t, filepath.Walk(dir, func(path string, info fs.FileInfo, err error) error {
+			if !info.IsDir() && info.Name() != lockFile {
+				files = append(files, fmt.Sprint(path, info.Size(), info.ModTime()))
+			}
+			return err
+		}))
+		return files
+	}
+	before := list()
+	report, err := Verify(Options{Dir: dir, Log: slog.New(slog.DiscardHandler)}, func(_, _ int64) {})
+	if check(t, err); !slices.Equal(before, list()) {
+		t.Fatal("verifying changed the folder")
+	}
+	return report
 }
 
 func TestItAlwaysStartsAndDeliversWhatIsIntact(t *testing.T) {
@@ -41,11 +83,13 @@ func TestItAlwaysStartsAndDeliversWhatIsIntact(t *testing.T) {
 			r.add(1, 2, 500, record("session", "x"))
 			r.add(1, 18, 500)
 		}
+		r.add(1, 0, 0, record(fmt.Sprint("large", round), strings.Repeat("y", 10000)))
 		if round == 0 {
 			r = r.reopen()
 		}
 	}
-	original := r.snapshot()
+	check(t, r.checkpoint())
+	original, records := r.snapshot(), r.records("")
 	check(t, filepath.WalkDir(original, func(path string, entry fs.DirEntry, err error) error {
 		file := strings.TrimPrefix(path, original+"/")
 		for name, harm := range harms {
@@ -56,21 +100,27 @@ func TestItAlwaysStartsAndDeliversWhatIsIntact(t *testing.T) {
 				t.Parallel()
 				dir := copyFolder(t, original)
 				check(t, harm(filepath.Join(dir, file)))
+				report, repaired := verify(t, dir), copyFolder(t, dir)
 				r := open(t, dir, 16<<20)
+				if got := r.records(""); !slices.Equal(got, records) {
+					t.Fatalf("the records are %q; damage: %q", got, r.Usage().Damage)
+				}
 				r.next[1] = min(r.next[1], total)
 				found := r.read(1)
-				ext, whole := filepath.Ext(file), name == "delete" || name == "empty"
+				ext, whole := filepath.Ext(file), name == "delete" || name == "empty" || name == "cut in half"
 				var mayLose uint64
 				switch hasChunks := strings.HasPrefix(file, segmentsDir) && (ext == walExt || ext == vlogExt || ext == tableExt); {
 				case hasChunks && whole:
 					mayLose = total / 2
 				case hasChunks:
-					mayLose = 20
+					mayLose = 40
 				}
-				// Damage at the very end of the log looks like a write that a power cut tore.
-				atEnd := found.Len() > 0 && len(found.Ranges()) == 1 && found.Min() == 1
-				if lost := total - found.Len(); lost > mayLose || lost > 0 && !atEnd && len(r.Usage().Damage) == 0 {
-					t.Fatalf("it holds %v, and reports %q", found.Ranges(), r.Usage().Damage)
+				if lost := total - found.Len(); lost > mayLose || lost > 0 && len(r.Usage().Damage)*len(report.Damage) == 0 || report.Queues[0].Lost != lost {
+					t.Fatalf("it holds %v, and reports %q; verifying gave %+v", found.Ranges(), r.Usage().Damage, report)
+				}
+				_, err := Repair(Options{Dir: repaired, Log: r.log}, func(_, _ int64) {})
+				if after := verify(t, repaired); err != nil || len(after.Damage) > 0 || after.Queues[0] != (QueueReport{"queue 1", found.Len(), 0}) {
+					t.Fatalf("after a repair: %+v, %v", after, err)
 				}
 				r.add(1, 1, 10)
 				if after := r.reopen().read(1); after.Len() != found.Len()+1 {

@@ -55,7 +55,7 @@ func (s *Store) prepareFolder() error {
 	}
 	var format int
 	if _, err := fmt.Sscanf(string(text), formatLine, &format); err == nil && format > Format {
-		return fmt.Errorf("it has format %d, and this Weir reads format %d: use a newer Weir", format, Format)
+		return fmt.Errorf("it has format %d, and this Weir reads format %d: use a newer Weir, or if none has opened it, delete its damaged file %s", format, Format, formatFile)
 	}
 	if err := s.planSpace(); err != nil {
 		return err
@@ -134,15 +134,16 @@ func checksum(seed uint32, data []byte) uint32 {
 	return crc32.Update(seed, crc32.MakeTable(crc32.Castagnoli), data)
 }
 
-// appendChecksum closes data with its own checksum, for verified.
-func appendChecksum(data []byte) []byte {
-	return binary.LittleEndian.AppendUint32(data, checksum(1, data))
+// appendChecksum closes data with its own checksum, for verified. It covers a name too,
+// so that what is whole but in the wrong place is not taken.
+func appendChecksum(name string, data []byte) []byte {
+	return binary.LittleEndian.AppendUint32(data, checksum(checksum(1, []byte(name)), data))
 }
 
 // verified returns data without the checksum that closes it, if that is right.
-func verified(data []byte) ([]byte, error) {
+func verified(name string, data []byte) ([]byte, error) {
 	n := len(data) - crc32.Size
-	if n < 0 || checksum(1, data[:n]) != binary.LittleEndian.Uint32(data[n:]) {
+	if n < 0 || checksum(checksum(1, []byte(name)), data[:n]) != binary.LittleEndian.Uint32(data[n:]) {
 		return nil, errDamaged
 	}
 	return data[:n], nil

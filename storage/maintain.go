@@ -15,6 +15,8 @@ const (
 	// been left alone for drainedAfter and takes a drainedShare of its full size.
 	drainedAfter = time.Second
 	drainedShare = 16
+	// anchorInterval spaces the checkpoints that new subscriptions bring.
+	anchorInterval = time.Second
 )
 
 // maintain does everything that can be done off the commit path.
@@ -33,7 +35,7 @@ func (s *Store) maintain() {
 		}
 		// Removing comes first as well as last: the rest may need its space.
 		err := errors.Join(s.unlessCopied(s.removeDead), s.prepareSpare(), s.sealRetired(), s.checkpointIfDue(),
-			s.unlessCopied(s.removeDead), s.unlessCopied(s.compact), s.tidyState(), s.keepBallast())
+			s.unlessCopied(s.removeDead), s.unlessCopied(s.compact), s.tidyState(), s.keepMirror(), s.keepBallast())
 		if err != nil && !failing {
 			s.log.Error("the store's upkeep failed, and will be tried again", "error", err)
 		}
@@ -53,7 +55,11 @@ func (s *Store) unlessCopied(chore func() error) error {
 
 func (s *Store) checkpointIfDue() error {
 	s.mu.Lock()
-	due := s.overlayBytes > min(checkpointOverlay, s.segmentSize) ||
+	anchor := s.exposed && time.Since(s.anchored) > anchorInterval
+	if anchor {
+		s.anchored = time.Now()
+	}
+	due := anchor || s.overlayBytes > min(checkpointOverlay, s.segmentSize) ||
 		slices.ContainsFunc(s.segments, func(g *segment) bool { return g.sealed && !s.settled(g) })
 	s.mu.Unlock()
 	if !due {

@@ -57,26 +57,36 @@ func (s *Store) openState() error {
 	if err := s.needSpace(logged + openingSpace); err != nil {
 		return err
 	}
+	s.mirror = findMirror(s.state.root)
+	s.mirrorSize.Store(s.mirror.size)
 	err := s.state.open()
 	if err == nil {
 		err = s.loadCheckpoint()
 	}
-	if !errors.Is(err, errDamaged) {
+	switch {
+	case err == nil && s.mirror.sound && s.mirror.covers > s.checkpointed:
+		err = fmt.Errorf("%w: it has lost its last checkpoints", errDamaged)
+	case err == nil && !s.state.doubtful:
+		s.mirror.sound = s.mirror.sound && s.mirror.covers == s.checkpointed
+		return nil
+	case err == nil: // the mirror is the surer, if it is whole and there is room
+		if lost, unread := s.mirror.check(); lost > 0 || unread != nil || !s.mirror.sound || s.rebuildState(nil) != nil {
+			s.mirror.sound = false
+		}
+		return s.loadCheckpoint()
+	case !errors.Is(err, errDamaged):
 		return err
 	}
-	s.reportDamage("the state database is set aside (%v); queues are rebuilt from the log, and older sessions and retained values are lost", err)
-	_ = s.state.close() // it is damaged
-	if err := s.setAside(s.state.dir()); err != nil {
+	if err := s.rebuildState(err); err != nil {
 		return err
 	}
-	s.state.db, s.stateLive = database{}, 0
-	s.catalog = catalog{queues: map[uint64]*backlog{}, dirty: map[uint64]bool{}}
-	return s.state.replace(func(database) error { return nil })
+	return s.loadCheckpoint()
 }
 
 // listSegments finds the segments, and removes those that a merged one replaces.
 func (s *Store) listSegments() error {
-	dirs, err := os.ReadDir(s.path(segmentsDir))
+	root := cmp.Or(s.foreignLog, s.path(segmentsDir))
+	dirs, err := os.ReadDir(root)
 	if err != nil {
 		return err
 	}
@@ -90,9 +100,11 @@ func (s *Store) listSegments() error {
 		return cmp.Or(cmp.Compare(a.from, b.from), cmp.Compare(b.generation, a.generation))
 	})
 	for _, name := range names {
-		dir := s.path(segmentsDir, name.String())
+		dir := filepath.Join(root, name.String())
 		if name.to <= s.lastSegment {
-			err = errors.Join(err, os.RemoveAll(dir))
+			if s.foreignLog == "" {
+				err = errors.Join(err, os.RemoveAll(dir))
+			}
 			continue
 		}
 		s.lastSegment = name.to
@@ -119,6 +131,9 @@ func (s *Store) loadSegment(g *segment) (held contents, err error) {
 		s.log.Warn("the last write before the stop was incomplete, and is left out", "segment", g.segmentName.String())
 	}
 	g.summary = scanned.summary
+	if s.foreignLog != "" {
+		return scanned.contents, nil
+	}
 	// After a kill the last chunk may be in the page cache only. It is about to
 	// be delivered, and built on.
 	for _, f := range scanned.files {

@@ -123,10 +123,10 @@ func writeSeal(dir string, s summary, c contents) error {
 			index, before = binread.AppendUints(index, r.chunk-before.chunk, r.last-before.last), r
 		}
 	}
-	if err := writeFile(filepath.Join(dir, indexFile), appendChecksum(index)); err != nil {
+	if err := writeFile(filepath.Join(dir, indexFile), appendChecksum(indexFile, index)); err != nil {
 		return err
 	}
-	return writeFile(filepath.Join(dir, summaryFile), appendChecksum(data))
+	return writeFile(filepath.Join(dir, summaryFile), appendChecksum(summaryFile, data))
 }
 
 // readChecked reads a file of writeSeal's. One that is missing counts as damaged.
@@ -135,7 +135,7 @@ func readChecked(path string, read func(*binread.Reader)) error {
 	if err != nil {
 		return classify(err)
 	}
-	if data, err = verified(data); err != nil {
+	if data, err = verified(filepath.Base(path), data); err != nil {
 		return err
 	}
 	r := binread.Reader{Rest: data}

@@ -103,7 +103,9 @@ func (s *Store) sourceOf(g *segment) (source, error) {
 		if err != nil {
 			return nil, err
 		}
-		g.source = scanned
+		if g.source = scanned; g.last > 0 && scanned.found <= g.last-g.first {
+			s.noteDamage(g, "%d of its %d chunks are lost", g.last-g.first+1-scanned.found, g.last-g.first+1)
+		}
 	}
 	s.open = append(s.open, g)
 	return g.source, nil
@@ -141,6 +143,7 @@ type scanSource struct {
 	files   []*os.File
 	places  map[uint64]place
 	buf     []byte
+	found   uint64 // chunks whose heads can be read
 	// torn is set if the last chunk was incomplete, and so is left out.
 	torn bool
 }
@@ -164,6 +167,7 @@ func scan(g *segment, last uint64) (*scanSource, error) {
 			if err == nil && (!final || h.whole(chunk)) {
 				src.summary.add(numbers[i], h)
 				src.add(numbers[i], h)
+				src.found++
 			} else {
 				src.torn = final
 			}

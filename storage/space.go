@@ -134,9 +134,9 @@ func (s *Store) measure() (used int64) {
 	free, _, _ := s.statfs() // a file system that cannot say has no room
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	used = s.segmentBytes + s.state.size.Load() + s.space.damaged.Load() + s.space.ballastSize
+	used = s.segmentBytes + s.state.size.Load() + s.mirrorSize.Load() + s.space.damaged.Load() + s.space.ballastSize
 	// The overlay is still to be written, and the next segment to be opened.
-	owed := 2*s.overlayBytes + min(openingSpace, s.segmentSize)
+	owed := 3*s.overlayBytes + min(openingSpace, s.segmentSize)
 	s.room.Store(min(s.space.limit-used, free-s.space.reserve) - owed)
 	return used
 }

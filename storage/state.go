@@ -31,6 +31,8 @@ type stateDB struct {
 	db         database
 	generation int
 	tables     int
+	// doubtful is set if opening it dropped a table, as after a power cut, but also after damage.
+	doubtful bool
 }
 
 func (d *stateDB) dir() string { return filepath.Join(d.root, strconv.Itoa(d.generation)) }
@@ -52,9 +54,9 @@ func (d *stateDB) open() error {
 		}
 	}
 	if len(found) == 0 {
-		return d.replace(func(database) error { return nil })
+		return d.replace(os.RemoveAll, func(database) error { return nil })
 	}
-	if err := prepareReopen(d.dir()); err != nil {
+	if d.doubtful, err = prepareReopen(d.dir()); err != nil {
 		return classify(err)
 	}
 	if d.db, err = d.openDir(d.dir()); err != nil {
@@ -77,8 +79,8 @@ func (d *stateDB) measure() {
 	d.tables = len(d.db.Tables())
 }
 
-// replace fills the next generation, and switches to it once it is durable.
-func (d *stateDB) replace(fill func(database) error) error {
+// replace fills the next generation, and switches to it once it is durable. The last goes to retire.
+func (d *stateDB) replace(retire func(dir string) error, fill func(database) error) error {
 	temp, next := filepath.Join(d.root, tempName), filepath.Join(d.root, strconv.Itoa(d.generation+1))
 	db, err := d.openDir(temp)
 	if err == nil {
@@ -104,7 +106,10 @@ func (d *stateDB) replace(fill func(database) error) error {
 	d.mu.Lock()
 	defer d.mu.Unlock()
 	if d.db.DB != nil {
-		err = errors.Join(d.db.Close(), os.RemoveAll(d.dir()))
+		_ = d.db.Close() // it is not opened again
+	}
+	if _, missing := os.Stat(d.dir()); missing == nil {
+		err = retire(d.dir())
 	}
 	d.db, d.generation = db, d.generation+1
 	d.measure()
@@ -112,28 +117,45 @@ func (d *stateDB) replace(fill func(database) error) error {
 }
 
 // rewrite copies what is live to a new generation. No write may run beside it.
-func (d *stateDB) rewrite() error {
-	return d.replace(func(to database) error {
-		for from, more := "", true; more; {
-			var batch []broker.Record
-			var size int
-			more = false
-			err := d.scan("", from, func(key string, value []byte) bool {
-				if more = size > memTableSize/2; more {
-					from = key
-					return false
-				}
-				batch = append(batch, broker.Record{Key: key, Value: bytes.Clone(value)})
-				size += int(overlaySize(key, value))
-				return true
-			}, func(string) {})
-			if err = cmp.Or(err, putAll(to, batch)); err != nil {
-				return err
-			}
-			findMappings(to.Opts().Dir, tableExt, vlogExt).release()
-		}
-		return nil
+// A damaged value is an error, unless it is to be left out.
+func (d *stateDB) rewrite(despiteDamage bool) error {
+	return d.replace(os.RemoveAll, func(to database) error {
+		return d.batches(despiteDamage, func(batch []broker.Record) error { return load(to, batch) })
 	})
+}
+
+// load writes records to a generation that is being filled.
+func load(to database, records []broker.Record) error {
+	defer func() { findMappings(to.Opts().Dir, tableExt, vlogExt).release() }()
+	return putAll(to, records)
+}
+
+func lostValue(key string) error { return fmt.Errorf("%w: the value of %.200q", errDamaged, key[1:]) }
+
+// batches gives all that the database holds, in order, and holds no lock while it is used.
+func (d *stateDB) batches(despiteDamage bool, use func([]broker.Record) error) error {
+	for from, more := "", true; more; {
+		var batch []broker.Record
+		var size int64
+		more = false
+		lost, err := d.scan("", from, func(key string, value []byte) bool {
+			if more = size > memTableSize/4; more {
+				from = key
+			} else {
+				batch, size = append(batch, broker.Record{Key: key, Value: bytes.Clone(value)}), size+overlaySize(key, value)
+			}
+			return !more
+		})
+		if lost != "" && !despiteDamage {
+			return lostValue(lost)
+		} else if lost != "" {
+			from, more = lost+"\x00", true
+		}
+		if err = cmp.Or(err, use(batch)); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // putAll writes records in order, in as many transactions as they need.
@@ -144,7 +166,7 @@ func putAll(db database, records []broker.Record) error {
 				if r := records[0]; r.Value == nil {
 					err = txn.Delete([]byte(r.Key))
 				} else {
-					err = txn.Set([]byte(r.Key), appendChecksum(r.Value[:len(r.Value):len(r.Value)]))
+					err = txn.Set([]byte(r.Key), appendChecksum(r.Key, r.Value[:len(r.Value):len(r.Value)]))
 				}
 				if errors.Is(err, badger.ErrTxnTooBig) && !first {
 					return nil
@@ -190,11 +212,11 @@ func (d *stateDB) growth(records []broker.Record) (growth int64) {
 }
 
 // scan visits the keys with a prefix, from a key on, until visit returns false.
-// Keys whose values are damaged go to lost instead.
-func (d *stateDB) scan(prefix, from string, visit func(key string, value []byte) bool, lost func(key string)) error {
+// It stops at a key whose value is damaged, and returns that.
+func (d *stateDB) scan(prefix, from string, visit func(key string, value []byte) bool) (lost string, err error) {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
-	return d.db.View(func(txn *badger.Txn) error {
+	err = d.db.View(func(txn *badger.Txn) error {
 		it := txn.NewIterator(badger.IteratorOptions{Prefix: []byte(prefix)})
 		defer it.Close()
 		more := true
@@ -204,16 +226,17 @@ func (d *stateDB) scan(prefix, from string, visit func(key string, value []byte)
 				if d.touched.Add(overlaySize(key, value)) > releaseAfter {
 					d.release()
 				}
-				value, err := verified(value)
+				value, err := verified(key, value)
 				more = err != nil || visit(key, value)
 				return err
 			})
 			if err != nil {
-				lost(key)
+				lost, more = key, false
 			}
 		}
 		return nil
 	})
+	return lost, err
 }
 
 func (d *stateDB) readValue(item *badger.Item, use func([]byte) error) error {

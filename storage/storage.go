@@ -10,6 +10,7 @@
 //   - Commit returns only once its chunk is synced.
 //   - A segment is removed only once a checkpoint covers its last chunk, and
 //     none of its entries is live or they have been copied and synced.
+//   - The state is kept twice, in the database and in its mirror.
 //   - Replay is idempotent, so a checkpoint need not be atomic.
 //   - Chunks frame and check themselves. A segment that Badger did not close,
 //     or cannot open, is read by scanning its files and is never written again.
@@ -36,6 +37,8 @@ const (
 	// MinSize is the smallest Options.MaxSize.
 	MinSize        = 8 << 20
 	maxSegmentSize = 32 << 20
+	// LargestMessage is the most for Options.MaxMessage.
+	LargestMessage = 256 << 20
 )
 
 // Options configures a Store.
@@ -55,15 +58,21 @@ type Store struct {
 	lock        folderLock
 	segmentSize int64
 	state       *stateDB
-	space       space
-	room        atomic.Int64
-	commits     atomic.Uint64
+	serving     bool // it has recovered
+	// foreignLog, unless it is empty, is another folder's segments, which are only read.
+	foreignLog string
+	mirrorSize atomic.Int64
+	space      space
+	room       atomic.Int64
+	commits    atomic.Uint64
 
 	kick    broker.Signal
 	closing chan struct{}
 	worker  sync.WaitGroup
 	// compacted is when the worker last found nothing to copy forward.
 	compacted time.Time
+	// anchored is when it last made a checkpoint for the sake of Store.exposed.
+	anchored time.Time
 
 	writeMu     sync.Mutex
 	active      *writer // nil until a commit needs one
@@ -76,9 +85,11 @@ type Store struct {
 	// reclaimMu is held to remove or merge segments, and by a backup to prevent that.
 	reclaimMu sync.Mutex
 
-	checkpointMu sync.Mutex
-	stateLive    int64 // the size of what the state database holds
-	rewritten    int64 // its size on disk after its last rewrite
+	checkpointMu  sync.Mutex
+	stateLive     int64 // the size of what the state database holds
+	rewritten     int64 // its size on disk after its last rewrite
+	mirror        mirror
+	mirrorChecked bool
 
 	readMu sync.Mutex // guards every segment's source
 	open   []*segment // sealed ones with a source, most recently used last
@@ -87,25 +98,42 @@ type Store struct {
 	catalog
 	overlay      btree.Map[string, overlaid] // records since the checkpoint
 	overlayBytes int64
-	unsealed     []*writer // full, and waiting to be sealed
-	damage       []string
+	// unanchored is set while only the log has a record that a backlog is no use
+	// without, and exposed once messages have followed it.
+	unanchored, exposed bool
+	unsealed            []*writer // full, and waiting to be sealed
+	damage              []string
 }
 
 // Open locks a data folder, making it if need be, and recovers what it holds.
 // Damage is not an error: it is logged, and listed in Usage.
 func Open(opts Options) (*Store, error) {
-	s := &Store{opts: opts, log: opts.Log, kick: make(broker.Signal, 1), closing: make(chan struct{})}
-	s.queues, s.dirty = map[uint64]*backlog{}, map[uint64]bool{}
-	if err := s.openFolder(); err != nil {
-		return nil, fmt.Errorf("data folder %s: %w", opts.Dir, err)
+	s := newStore(opts)
+	if err := s.start(); err != nil {
+		return nil, err
 	}
-	if err := s.recover(); err != nil {
-		return nil, errors.Join(fmt.Errorf("data folder %s: %w", opts.Dir, err), s.state.close(), s.lock.Close())
-	}
-	s.measure()
 	s.kick.Wake()
 	s.worker.Go(s.maintain)
 	return s, nil
+}
+
+func newStore(opts Options) *Store {
+	s := &Store{opts: opts, log: opts.Log, kick: make(broker.Signal, 1), closing: make(chan struct{})}
+	s.queues, s.dirty = map[uint64]*backlog{}, map[uint64]bool{}
+	return s
+}
+
+// start is Open, without the upkeep.
+func (s *Store) start() error {
+	if err := s.openFolder(); err != nil {
+		return fmt.Errorf("data folder %s: %w", s.opts.Dir, err)
+	}
+	if err := s.recover(); err != nil {
+		return errors.Join(fmt.Errorf("data folder %s: %w", s.opts.Dir, err), s.state.close(), s.lock.Close())
+	}
+	s.serving = true
+	s.measure()
+	return nil
 }
 
 // Close seals the log, makes a checkpoint and unlocks the folder. Nothing

@@ -147,7 +147,7 @@ func (c *conn) subscribeTo(f wire.Filter, properties []wire.UserProperty) (wire.
 			if tx.Failure() != nil {
 				return &wire.Error{Reason: wire.QuotaExceeded, Detail: "the store cannot write"}
 			}
-			tx.Put(s.key(subscriptionKey, name), encode(sub))
+			tx.PutAnchor(s.key(subscriptionKey, name), encode(sub))
 		}
 		s.bind(tx, name, sub, filter)
 		if feed != nil && (!existed || f.RetainHandling != sendRetainedIfNew) { // [MQTT-3.3.1-9], [MQTT-3.3.1-10]

@@ -23,7 +23,7 @@ import (
 func manageCommands(t *target) []*cobra.Command {
 	return []*cobra.Command{
 		newStatus(t), newHealth(t), newReload(t), newConsole(t), newClients(t), newQueues(t), newRetained(t), newBridges(t),
-		newRetry(t), newReplay(t), newBackup(t), newRestore(t), newPasswd(t),
+		newRetry(t), newReplay(t), newBackup(t), newRestore(t), newStore(t), newPasswd(t),
 	}
 }
 

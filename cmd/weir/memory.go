@@ -5,6 +5,7 @@ import (
 	"os"
 	"runtime/debug"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -20,6 +21,7 @@ func tuneCollector() {
 		ballast = make([]byte, 16<<20)
 		debug.SetGCPercent(50)
 	}
+	time.AfterFunc(time.Second/2, unmapStartup)
 }
 
 // unmapStartup lets go of the pages of the program that starting has touched.
