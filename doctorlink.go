@@ -16,6 +16,8 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/dustin/go-humanize"
+
 	"weir/bridge"
 	"weir/broker/mqtt/wire"
 	"weir/broker/transport"
@@ -171,6 +173,8 @@ func (p *serverProbe) explainTLS(err error) (result, advice string) {
 		return "the server does not speak TLS on this port", "Name its TLS port in servers."
 	case !errors.As(err, &unverified) && p.askedForCertificate:
 		return err.Error(), p.certificateAdvice()
+	case unverified == nil && hungUp(err):
+		return "the server hung up on the handshake, as a port without TLS does", "Name its TLS port in servers."
 	case unverified == nil:
 		return err.Error(), "Check that this port serves TLS 1.2 or 1.3, and that no proxy stands in between."
 	}
@@ -188,6 +192,10 @@ func (p *serverProbe) explainTLS(err error) (result, advice string) {
 		return fmt.Sprintf("the certificate of %q %s", nameOf(invalid.Cert), valid), "If this machine's clock is right, have the server's owner renew it."
 	}
 	return unverified.Err.Error(), "Have the server's owner issue its certificate again."
+}
+
+func hungUp(err error) bool {
+	return isAny(err, io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE)
 }
 
 func (p *serverProbe) certificateAdvice() string {
@@ -235,10 +243,10 @@ func (p *serverProbe) loginAdvice(err error, clientID string) string {
 	}
 	isRefusal := errors.As(err, &refusal)
 	byIdentifier := fmt.Sprintf(" If the server goes by client identifiers, it must also admit %q.", clientID)
-	switch hungUp := isAny(err, io.EOF, io.ErrUnexpectedEOF, syscall.ECONNRESET, syscall.EPIPE); {
+	switch {
 	case isRefusal && refusal.Reason == wire.UnsupportedVersion:
 		return `Set mqtt_version to "auto".`
-	case says("remote error: tls"), !isRefusal && hungUp && p.askedForCertificate:
+	case says("remote error: tls"), hungUp(err) && p.askedForCertificate:
 		return p.certificateAdvice() + byIdentifier
 	case says("websocket"):
 		return "Check the URL's path, which is often /mqtt, and that this port serves WebSocket."
@@ -254,13 +262,13 @@ func (p *serverProbe) loginAdvice(err error, clientID string) string {
 
 func (p *serverProbe) checkLimits(limits bridge.Limits, window int) {
 	if p.server.Protocol != transport.MQTT {
-		p.pass("limits", "a window of %d messages", window)
+		p.pass("limits", "none are announced at login, and the bridge's own window is %d messages", window)
 		return
 	}
 	ceiling := float64(window) / max(p.roundTrip, time.Microsecond).Seconds()
 	parts := []string{fmt.Sprintf("a window of %d messages", window)}
 	if ceiling < 100_000 { // beyond that it is not what limits a gateway
-		parts[0] += fmt.Sprintf(", which carries about %.0f a second at this distance", ceiling)
+		parts[0] += fmt.Sprintf(", which carries about %s a second at this round trip", humanize.Comma(int64(ceiling)))
 	}
 	if limits.MaxPacket > 0 {
 		parts = append(parts, fmt.Sprintf("packets of up to %v, with larger ones going to DLQ", Size(limits.MaxPacket)))

@@ -146,15 +146,15 @@ func moveSteps(output string, files []string) []string {
 	}
 	var steps []string
 	if service, err := user.Lookup(serviceUser); err == nil {
-		steps = grants(service, files)
+		steps = grants(service, files, "/home/", "/root/", "/tmp/", "/var/tmp/") // as the unit has it
 	}
 	return append(steps, "sudo -u "+serviceUser+" weir doctor", "sudo systemctl disable --now mosquitto",
 		"sudo systemctl enable weir && sudo systemctl restart weir", "sudo weir status")
 }
 
-// grants returns the commands that let a user read files. They work through groups,
-// and so take nothing from Mosquitto, which can be started again.
-func grants(to *user.User, files []string) (commands []string) {
+// grants returns the commands that let a user read files, from outside the unseen folders. They work
+// through groups, and so take nothing from Mosquitto, which can be started again.
+func grants(to *user.User, files []string, unseen ...string) (commands []string) {
 	groups, _ := to.GroupIds() // without them a command may be needless
 	add := func(format string, args ...any) {
 		if command := fmt.Sprintf(format, args...); !slices.Contains(commands, command) {
@@ -187,7 +187,7 @@ func grants(to *user.User, files []string) (commands []string) {
 	}
 	for _, file := range files {
 		target, _ := filepath.EvalSymlinks(file)
-		if slices.ContainsFunc([]string{"/home/", "/root/", "/tmp/", "/var/tmp/"}, func(hidden string) bool { return strings.HasPrefix(target, hidden) }) {
+		if slices.ContainsFunc(unseen, func(dir string) bool { return strings.HasPrefix(target, dir) }) {
 			add("sudo cp %s %s  # and name the copy in weir.toml: the service cannot see that folder", shellWord(file), filepath.Dir(systemConfig))
 			continue
 		}

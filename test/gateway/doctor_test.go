@@ -65,7 +65,7 @@ func TestDoctorNamesTheStepThatFails(t *testing.T) {
 		{"mqtts://" + silent.Addr().String(), `timeout = "500ms"`, "failed", "no answer within 500ms"},
 		{"mqtts://" + secure, fmt.Sprintf("ca_file = %q", other.CA), "TLS failed", "Set ca_file"},
 		{"mqtts://" + secure, trust + `server_name = "other.example"`, "TLS failed", "is for localhost"},
-		{"mqtts://" + upstream.Address, trust, "TLS failed", "TLS"},
+		{"mqtts://" + upstream.Address, trust, "TLS failed", "Name its TLS port"},
 		{"mqtts://" + mutual, trust, "login failed", "set cert_file and key_file"},
 		{"mqtts://" + mutual, trust + fmt.Sprintf("cert_file = %q\nkey_file = %q", other.ClientCert, other.ClientKey), "login failed", "trusts the CA of cert_file"},
 		{"mqtt://" + secure, "", "login failed", "write mqtts://"},

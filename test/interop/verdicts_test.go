@@ -330,3 +330,29 @@ func TestTheSameFilesGetTheSameVerdictsFromMosquittoAndWeir(t *testing.T) {
 	t.Logf("%d cases: %v", len(theirs.verdicts), counts)
 	Equal(t, "every kind of verdict is among them", min(counts["true"], counts["false"], counts["admitted"], counts["refused"]) > 20, true)
 }
+
+// These are the differences that docs/mosquitto.md lists first.
+func TestWeirTakesNobodysWordAndLetsNobodyTakeASession(t *testing.T) {
+	t.Parallel()
+	dir := t.TempDir()
+	passwords := saveIn(t, dir, "passwd", "")
+	for _, name := range []string{"alice", "bob"} {
+		succeed(t, "mosquitto_passwd", "-b", passwords, name, known(name, "").password)
+	}
+	both := func(config string) []string {
+		address := rig.FreeAddress()
+		gateway, _ := importFile(t, saveIn(t, t.TempDir(), "mosquitto.conf", listener(address)+"\nallow_anonymous true\n"+config), address)
+		return []string{startMosquitto(t, "%s", config).Address, Run(gateway, nil)(t).Address}
+	}
+	var believed, taken []bool
+	for _, address := range both("acl_file " + saveIn(t, dir, "acl", verdictACL)) {
+		p := Connect(t, address, wire.V5, "d1", login{user: "alice"}.option)
+		believed = append(believed, !p.Acked(wire.Puback, p.Offer(Text("plant/a", 1, "x"))).Failed())
+	}
+	for _, address := range both("password_file " + passwords) {
+		Connect(t, address, wire.V5, "d1", known("alice", "").option, Persistent)
+		taken = append(taken, Dial(t, address, wire.V5).Greet("d1", known("bob", "").option, Persistent) == 0)
+	}
+	Equal(t, "Mosquitto and Weir believe a name without a password", believed, []bool{true, false})
+	Equal(t, "they give bob alice's session", taken, []bool{true, false})
+}
