@@ -27,7 +27,7 @@ linters:
             - {pkg: weir/storage, desc: front ends reach the store through the core}
             - {pkg: weir/bridge, desc: front ends do not know the bridge}
         not-mqtt:
-          files: ["**/broker/*/**", "!**/broker/mqtt/**", "!$test"]
+          files: ["**/broker/*/**", "!**/broker/mqtt/**", "!**/broker/mqttsn/**", "!$test"]
           deny:
             - {pkg: weir/broker/mqtt, desc: front ends never import each other}
         not-stomp:

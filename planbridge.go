@@ -159,7 +159,7 @@ func (p *plan) servers(key string, c *BridgeConfig) (servers []bridge.Server) {
 	}
 	for i, text := range c.Servers {
 		server, err := transport.ParseEndpoint(text)
-		if err == nil && server.Protocol == transport.HTTP {
+		if err == nil && (server.Protocol == transport.HTTP || server.Protocol == transport.MQTTSN) {
 			err = fmt.Errorf("a bridge speaks MQTT, AMQP or STOMP, and not %s://", server.Scheme)
 		}
 		if p.check(fmt.Sprintf("%s.servers[%d]", key, i), err) {

@@ -39,6 +39,7 @@ type Conn struct {
 	tls    *tls.Conn
 	ws     *websocket.Conn
 	frame  io.Reader // the rest of a WebSocket message
+	peer   Peer      // in place of all those
 
 	borrowed *buffer
 	filled   int
@@ -252,4 +253,9 @@ func (c *Conn) Close() {
 }
 
 // Remote returns the peer's address.
-func (c *Conn) Remote() string { return c.socket.RemoteAddr().String() }
+func (c *Conn) Remote() string {
+	if c.peer != nil {
+		return c.peer.Remote()
+	}
+	return c.socket.RemoteAddr().String()
+}

@@ -21,6 +21,8 @@ const (
 	STOMP = "stomp"
 	HTTP  = "http"
 	AMQP  = "amqp" // for bridges only
+	// MQTTSN is over UDP, and an endpoint's TLS then means DTLS.
+	MQTTSN = "mqttsn"
 )
 
 type scheme struct {
@@ -33,6 +35,7 @@ func schemes() map[string]scheme {
 		"mqtt": {MQTT, "1883", false, false}, "mqtts": {MQTT, "8883", true, false},
 		"ws": {MQTT, "80", false, true}, "wss": {MQTT, "443", true, true},
 		"stomp": {STOMP, "61613", false, false}, "stomps": {STOMP, "61614", true, false},
+		"mqttsn": {MQTTSN, "1884", false, false}, "mqttsns": {MQTTSN, "1885", true, false},
 		"amqp": {AMQP, "5672", false, false}, "amqps": {AMQP, "5671", true, false},
 		"http": {HTTP, "8161", false, false}, "https": {HTTP, "8443", true, false},
 	}
@@ -61,7 +64,7 @@ func ParseEndpoint(text string) (Endpoint, error) {
 	}
 	kind, ok := schemes()[u.Scheme]
 	if !ok {
-		if instead, ok := map[string]string{"tcp": "mqtt", "ssl": "mqtts", "tls": "mqtts"}[u.Scheme]; ok {
+		if instead, ok := map[string]string{"tcp": "mqtt", "ssl": "mqtts", "tls": "mqtts", "udp": "mqttsn", "mqtt-sn": "mqttsn", "dtls": "mqttsns"}[u.Scheme]; ok {
 			return Endpoint{}, fmt.Errorf("the scheme %s:// is not known: write %s://", u.Scheme, instead)
 		}
 		return Endpoint{}, fmt.Errorf("the scheme %s:// is not one of %s", u.Scheme, strings.Join(slices.Sorted(maps.Keys(schemes())), ", "))
@@ -77,7 +80,7 @@ func ParseEndpoint(text string) (Endpoint, error) {
 		return Endpoint{}, errors.New("the URL has no host: write 127.0.0.1 for this machine alone, or 0.0.0.0 to listen on every address")
 	}
 	if path := u.RequestURI(); path != "/" {
-		if e.Path = path; !e.WebSocket && e.Protocol == MQTT || e.Protocol == HTTP {
+		if e.Path = path; !e.WebSocket && e.Protocol == MQTT || e.Protocol == HTTP || e.Protocol == MQTTSN {
 			return Endpoint{}, fmt.Errorf("a %s:// URL takes no path", e.Scheme)
 		}
 	}
