@@ -35,6 +35,18 @@ func put[N int | int64 | uint64 | float64](e exposition, name, help string, valu
 	out.WriteString(" " + strconv.FormatFloat(float64(value), 'f', -1, 64) + "\n")
 }
 
+func putSensors(e exposition, s *SensorStatus) {
+	if s == nil {
+		return
+	}
+	for result, n := range map[string]uint64{"full": s.Handshakes - s.ResumedHandshakes, "resumed": s.ResumedHandshakes, "failed": s.FailedHandshakes} {
+		put(e, "dtls_handshakes_total", "DTLS handshakes, by how they ended.", n, "result", result)
+	}
+	for cause, n := range s.Dropped {
+		put(e, "datagrams_dropped_total", "MQTT-SN and DTLS datagrams that were dropped, by cause.", n, "cause", cause)
+	}
+}
+
 func flag(set bool) int { return map[bool]int{true: 1}[set] }
 
 // serveMetrics gives a Status to Prometheus. Every label's values come from the
@@ -50,6 +62,7 @@ func (g *Gateway) serveMetrics(w http.ResponseWriter, _ *http.Request) {
 	for _, l := range s.Listeners {
 		put(e, "listener_clients", "Clients that a listener has let in.", l.Clients, "listener", l.URL)
 	}
+	putSensors(e, s.MQTTSN)
 	put(e, "logins_failed_total", "Clients that were not let in.", s.FailedLogins)
 	put(e, "messages_denied_total", "Messages that their clients had no right to send.", s.Denied)
 	put(e, "messages_received_total", "Messages that came in.", s.Received)

@@ -57,6 +57,8 @@ type Status struct {
 	Clock        broker.ClockStatus `json:"clock"`
 	Certificates []Expiry           `json:"certificates"`
 	Reload       ReloadStatus       `json:"reload"`
+	// MQTTSN is absent if no listener is for it.
+	MQTTSN *SensorStatus `json:"mqttsn,omitempty"`
 }
 
 // ListenerStatus is a snapshot of a listener.
@@ -77,7 +79,7 @@ func (g *Gateway) Status() Status {
 	s := Status{
 		Name: g.name, Version: Version(), UptimeSeconds: time.Since(g.started).Seconds(), Listeners: []ListenerStatus{},
 		Status: g.broker.Status(), Disk: g.store.Usage(), Bridges: g.Bridges(), Reload: g.ReloadStatus(),
-		Clock: g.broker.Clock(), FailedLogins: g.realm.Failed.Load(), Denied: g.realm.Denied.Load(),
+		Clock: g.broker.Clock(), FailedLogins: g.realm.Failed.Load(), Denied: g.realm.Denied.Load(), MQTTSN: g.Sensors(),
 	}
 	g.mu.Lock()
 	for _, l := range g.listeners {

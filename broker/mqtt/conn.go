@@ -26,6 +26,8 @@ type conn struct {
 	srv  *Server
 	link *transport.Conn
 	door *auth.Door
+	// adapted, unless it is nil, stands in for the reader and the writer.
+	adapted *Adapted
 
 	// Set by CONNECT.
 	pass       *auth.Pass
@@ -118,12 +120,19 @@ func (c *conn) end(cause error) {
 
 // dismiss detaches the connection, and leaves its writer to say why and close.
 func (c *conn) dismiss(tx *broker.Tx, cause error) {
-	c.session.detach(tx)
+	var reason *wire.Error
+	hasReason, stopping := errors.As(cause, &reason), errors.Is(cause, ErrStopping)
+	if !stopping && (!hasReason || reason.Reason != wire.ShuttingDown) { // a sleeper sleeps through those
+		c.session.Sleep = 0
+	}
+	c.session.detach(tx, stopping || c.srv.conns.Closed())
 	c.over = true
-	if reason := (*wire.Error)(nil); c.version == wire.V5 && errors.As(cause, &reason) {
+	if c.Abandon(); c.adapted != nil {
+		return
+	}
+	if c.version == wire.V5 && hasReason {
 		c.farewell = c.encode(c.refusal(wire.Disconnect, reason))
 	}
-	c.Abandon()
 	time.AfterFunc(linger, c.link.Close)
 }
 

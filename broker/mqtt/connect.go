@@ -18,10 +18,17 @@ import (
 // connect acts on a connection's first packet.
 func (c *conn) connect(f wire.Frame) error {
 	hello, err := wire.DecodeConnect(f)
-	c.version, c.fromBridge, c.explain = hello.ProtocolVersion, hello.Bridge, true
 	if err != nil {
+		c.version, c.explain = hello.ProtocolVersion, true
 		return err
 	}
+	c.link.SetReadDeadline(time.Time{})
+	return c.accept(hello)
+}
+
+// accept lets a client in, or says why not.
+func (c *conn) accept(hello wire.Hello) (err error) {
+	c.version, c.fromBridge = hello.ProtocolVersion, hello.Bridge
 	props, opts := &hello.Properties, &c.srv.opts
 	c.maxPacket = int(min(props.MaximumPacketSize, wire.MaxPacketSize))
 	c.explain = !props.RequestProblemInfoFlag || props.RequestProblemInfo == 1
@@ -42,7 +49,6 @@ func (c *conn) connect(f wire.Frame) error {
 		keepAlive, ack.Properties.ServerKeepAlive, ack.Properties.ServerKeepAliveFlag = limit, limit, true
 	}
 	c.keepAlive = seconds(uint32(keepAlive)) * 3 / 2 // [MQTT-3.1.2-22]
-	c.link.SetReadDeadline(time.Time{})
 
 	id := hello.Connect.ClientIdentifier
 	if id == "" { // [MQTT-3.1.3-6]
@@ -138,7 +144,9 @@ func (c *conn) join(id string, hello wire.Hello, expiry uint32, ack *wire.Packet
 
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	old := s.Will
 	c.session, s.Expiry, s.Will = s, expiry, newWill(hello) // [MQTT-3.1.3-9]
+	s.greetSensor(c.adapted, old, present)
 	tx := srv.broker.Begin(&c.publisher)
 	if s.User != c.pass.User {
 		s.assign(tx, c.pass.User)
@@ -192,7 +200,7 @@ func (c *conn) disconnect(p *wire.Packet) error {
 			s.Expiry = c.srv.capExpiry(p.Properties.SessionExpiryInterval)
 		}
 		if s.Will != nil && wire.Reason(p.ReasonCode) == wire.Success { // [MQTT-3.14.4-3]
-			s.Will = nil
+			s.takeWill()
 			s.save(tx)
 			tx.TrySync() // at once, or a crash would send it
 		}

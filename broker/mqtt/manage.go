@@ -12,10 +12,20 @@ import (
 
 // describe returns the session's client. Call it with Server.mu.
 func (s *session) describe() front.Client {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	client := front.Client{ID: s.id, User: s.User, State: front.Offline, Protocol: "MQTT", Since: time.UnixMilli(s.srv.broker.Wall(s.Left))}
 	if c := s.conn; c != nil {
-		return front.Client{ID: s.id, User: s.User, State: front.Connected, Remote: c.link.Remote(), Protocol: wire.VersionName(c.version), Since: c.since}
+		client.State, client.Remote, client.Protocol, client.Since = front.Connected, c.link.Remote(), wire.VersionName(c.version), c.since
 	}
-	return front.Client{ID: s.id, User: s.User, State: front.Offline, Protocol: "MQTT", Since: time.UnixMilli(s.srv.broker.Wall(s.Left))}
+	if s.Sensor {
+		client.Protocol = "MQTT-SN"
+	}
+	// One that has slept through a restart has no connection until it wakes.
+	if c := s.conn; c != nil && c.adapted != nil && c.adapted.asleep || c == nil && s.srv.broker.Now()-s.Left < seconds(s.Sleep).Milliseconds() {
+		client.State = front.Asleep
+	}
+	return client
 }
 
 // Clients lists the clients that have a session, connected or not.

@@ -18,14 +18,21 @@ const (
 
 // turn is the writer's scratch space.
 type turn struct {
-	pulled  [turnMessages]broker.Delivery
-	ids     [turnMessages]uint16
-	count   int
-	now     int64
-	changed bool // something was pulled, if only to be moved or dropped
+	pulled      [turnMessages]broker.Delivery
+	ids         [turnMessages]uint16
+	count, most int
+	from        *broker.Consumer
+	now         int64
+	changed     bool // something was pulled, if only to be moved or dropped
 }
 
 var turns = sync.Pool{New: func() any { return new(turn) }}
+
+func (t *turn) giveBack() {
+	clear(t.pulled[:t.count])
+	t.count, t.from, t.changed = 0, nil, false
+	turns.Put(t)
+}
 
 type sharedDelivery struct {
 	consumer *broker.Consumer
@@ -35,7 +42,9 @@ type sharedDelivery struct {
 
 // Wake implements broker.Waker. It starts the writer unless it is running.
 func (c *conn) Wake() {
-	if c.pump.Wake() {
+	if c.adapted != nil {
+		c.adapted.waker.Wake()
+	} else if c.pump.Wake() {
 		go c.pump.Run(c, c.link)
 	}
 }
@@ -60,7 +69,7 @@ func (c *conn) Turn() (more, over bool) {
 	if over = c.over; over && c.greeted {
 		g.Out = append(g.Out, c.farewell...)
 	} else if !over && c.Holding == 0 {
-		c.pull(t)
+		c.pull(t, turnMessages)
 	}
 	s.mu.Unlock()
 
@@ -73,9 +82,7 @@ func (c *conn) Turn() (more, over bool) {
 	}
 	// After a failure the reader ends the session, once it has taken what has arrived.
 	more, over = t.changed, g.Finish() != nil || over
-	clear(t.pulled[:t.count])
-	t.count, t.changed = 0, false
-	turns.Put(t)
+	t.giveBack()
 	return more, over
 }
 
@@ -90,10 +97,10 @@ func (c *conn) packet(d *broker.Delivery, id uint16, now int64) wire.Message {
 
 // pull fills a turn from the session's queue and its groups, which take turns
 // at going first.
-func (c *conn) pull(t *turn) {
+func (c *conn) pull(t *turn, most int) {
 	s := c.session
 	tx := c.srv.broker.Begin(nil)
-	t.now, c.starved = tx.Now(), false
+	t.now, t.most, c.starved = tx.Now(), most, false
 	sources := 1 + len(s.shares)
 	c.nextSource = (c.nextSource + 1) % sources
 	for i := 0; i < sources && t.count == 0; i++ {
@@ -116,8 +123,8 @@ func (c *conn) pull(t *turn) {
 }
 
 func (c *conn) pullFrom(tx *broker.Tx, t *turn, from *broker.Consumer, sh *share, credit broker.Credit) {
-	pulled := tx.Pull(from, credit, t.pulled[:0])
-	t.changed = t.changed || len(pulled) > 0
+	pulled := tx.Pull(from, credit, t.pulled[:0:t.most])
+	t.from, t.changed = from, t.changed || len(pulled) > 0
 	c.starved = c.starved || !tx.Idle(from)
 	for _, d := range pulled {
 		id := packetID(d.Seq)

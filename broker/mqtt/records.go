@@ -17,6 +17,7 @@ const (
 	subscriptionKey = "mqtt/subscription/"
 	incomingKey     = "mqtt/incoming/"
 	outgoingKey     = "mqtt/outgoing/"
+	topicKey        = "mqtt/topic/"
 )
 
 func (s *session) key(kind, name string) string { return kind + s.id + "\x00" + name }
@@ -60,6 +61,9 @@ func (s *session) forget(tx *broker.Tx) {
 	}
 	for i := range s.outgoing.Len() {
 		tx.Delete(s.numberKey(outgoingKey, s.outgoing.At(i).seq))
+	}
+	for _, t := range s.topics {
+		tx.Delete(s.numberKey(topicKey, uint64(t.id)))
 	}
 }
 
@@ -113,6 +117,10 @@ func (srv *Server) restore() error {
 	each(outgoingKey, func(_ *broker.Tx, s *session, seq string, _ []byte) bool {
 		s.outgoing.Push(release{seq: binary.BigEndian.Uint64([]byte(seq))})
 		s.releasing++
+		return true
+	})
+	each(topicKey, func(_ *broker.Tx, s *session, id string, name []byte) bool {
+		s.topics = append(s.topics, topicID{string(name), uint16(binary.BigEndian.Uint64([]byte(id)))})
 		return true
 	})
 	return failures

@@ -36,6 +36,8 @@ type session struct {
 	// releasing counts those that it has not yet completed.
 	outgoing  ring.Ring[release]
 	releasing int
+	// topics holds the topic ids of MQTT-SN.
+	topics []topicID
 }
 
 // state is the part of a session that is stored as one record.
@@ -50,6 +52,7 @@ type state struct {
 	Left int64 `json:"left,omitempty"`
 	// Sent is broker.Tx.Sent as of then.
 	Sent uint64 `json:"sent,omitempty"`
+	sensorState
 }
 
 type will struct {
@@ -107,15 +110,16 @@ func (s *session) attach(tx *broker.Tx, c *conn) {
 	}
 }
 
-// detach parts the session from its connection.
-func (s *session) detach(tx *broker.Tx) {
+// detach parts the session from its connection. If the gateway is stopping,
+// nothing falls due before its next start.
+func (s *session) detach(tx *broker.Tx, stopping bool) {
 	tx.Detach(s.conn.consumer)
 	for _, sh := range s.shares {
 		tx.Detach(sh.consumer)
 		sh.consumer = nil
 	}
 	s.conn, s.Sent = nil, tx.Sent(s.queue)
-	if s.srv.conns.Closed() {
+	if stopping {
 		s.save(tx)
 		return
 	}
@@ -138,11 +142,11 @@ func (s *session) review(tx *broker.Tx) {
 		s.end(tx)
 		return
 	}
-	if s.Will != nil && away >= seconds(s.Will.Delay) { // [MQTT-3.1.2-8]
+	if s.Will != nil && away >= seconds(max(s.Will.Delay, s.Sleep)) { // [MQTT-3.1.2-8]
 		s.publishWill(tx)
 		changed = true
 	} else if s.Will != nil {
-		next = min(next, seconds(s.Will.Delay))
+		next = min(next, seconds(max(s.Will.Delay, s.Sleep)))
 	}
 	if changed {
 		s.save(tx)
@@ -172,8 +176,7 @@ func (s *session) stopTimer() {
 // publishWill sends the will. The caller saves or ends the session in the same
 // Tx, so that a crash neither loses the will nor repeats it.
 func (s *session) publishWill(tx *broker.Tx) {
-	w, who := s.Will, s.who
-	s.Will = nil
+	w, who := s.takeWill(), s.who
 	if realm := s.srv.opts.Realm; !realm.MayWrite(*who, w.Topic) {
 		tx.Then(broker.WakeFunc(func() { realm.NoteDenied(who, w.Topic) }))
 		return
