@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"bytes"
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -16,8 +17,10 @@ import (
 	"weir"
 	"weir/broker/mqtt/client"
 	"weir/broker/mqtt/wire"
+	sensor "weir/broker/mqttsn/client"
 	"weir/broker/props"
 	"weir/broker/topic"
+	"weir/broker/transport"
 )
 
 const pubWindow = 1000
@@ -38,7 +41,8 @@ func newPub(t *target) *cobra.Command {
 		Short: "Publish a message, and wait until the broker has acknowledged it",
 		Example: `  weir pub plant/press/temp 21.5
   weir pub --retain plant/press/state running
-  seq 1000 | weir pub --lines plant/count`,
+  seq 1000 | weir pub --lines plant/count
+  weir pub --url mqttsns://gateway --psk-file pump-1.psk plant/pump/rpm 1450`,
 		Args: cobra.RangeArgs(1, 2),
 		RunE: func(cmd *cobra.Command, args []string) error { return f.run(cmd, t, args) },
 	}
@@ -53,7 +57,7 @@ func newPub(t *target) *cobra.Command {
 }
 
 func (f *pubFlags) message(name string) (*wire.Message, error) {
-	m := &wire.Message{Topic: name, QoS: f.qos, Retain: f.retain, Expiry: uint32((time.Duration(f.expiry) + time.Second - 1) / time.Second)}
+	m := &wire.Message{Topic: name, QoS: byte(f.qos), Retain: f.retain, Expiry: uint32((time.Duration(f.expiry) + time.Second - 1) / time.Second)}
 	for _, property := range f.properties {
 		key, value, ok := strings.Cut(property, "=")
 		if !ok || len(property) > 1<<16-1 {
@@ -85,7 +89,13 @@ func (f *pubFlags) run(cmd *cobra.Command, t *target, args []string) error {
 	if err != nil {
 		return err
 	}
-	conn, err := f.dial(cmd.Context(), t, 0)
+	server, err := f.endpoint(t)
+	if err != nil {
+		return err
+	} else if server.Protocol == transport.MQTTSN {
+		return f.runAsSensor(cmd.Context(), t, server, m, in)
+	}
+	conn, err := f.dial(cmd.Context(), server, 0)
 	if err != nil {
 		return err
 	}
@@ -99,13 +109,7 @@ func (f *pubFlags) run(cmd *cobra.Command, t *target, args []string) error {
 			refused, first, reason = refused+1, cmp.Or(first, n+1), r
 		}
 	}})
-	sent := make(chan error, 1)
-	go func() { sent <- cmp.Or(f.publish(session, m, in), session.Drain()) }()
-	select { // reading standard input cannot be interrupted
-	case err = <-sent:
-	case <-cmd.Context().Done():
-		err = errors.New("interrupted: the last messages may not have been published")
-	}
+	err = untilInterrupted(cmd.Context(), func() error { return cmp.Or(f.publish(m, in, session.Publish, session.Flush), session.Drain()) })
 	session.Close()
 	switch {
 	case refused > 0 && f.lines:
@@ -116,21 +120,54 @@ func (f *pubFlags) run(cmd *cobra.Command, t *target, args []string) error {
 	return err
 }
 
-func (f *pubFlags) publish(session *client.Session, m *wire.Message, in io.Reader) (err error) {
+// untilInterrupted waits for publishing, which cannot be stopped while it reads standard input.
+func untilInterrupted(ctx context.Context, publish func() error) error {
+	sent := make(chan error, 1)
+	go func() { sent <- publish() }()
+	select {
+	case err := <-sent:
+		return err
+	case <-ctx.Done():
+		return errors.New("interrupted: the last messages may not have been published")
+	}
+}
+
+func (f *pubFlags) runAsSensor(ctx context.Context, t *target, server transport.Endpoint, m *wire.Message, in io.Reader) error {
+	if m.Props != nil || m.Expiry != 0 {
+		return errors.New("MQTT-SN has no --property or --expiry")
+	}
+	c, err := f.dialAsSensor(ctx, t, server, sensor.Options{Clean: true})
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	line := 0
+	return untilInterrupted(ctx, func() error {
+		return f.publish(m, in, func(m *wire.Message) error {
+			err := c.Publish(m.Topic, f.qos, m.Retain, m.Payload)
+			if line++; err != nil && f.lines {
+				return fmt.Errorf("line %d: %w", line, err)
+			}
+			return err
+		}, func() error { return nil })
+	})
+}
+
+func (f *pubFlags) publish(m *wire.Message, in io.Reader, send func(*wire.Message) error, flush func() error) (err error) {
 	if !f.lines {
 		if m.Payload, err = io.ReadAll(io.LimitReader(in, wire.MaxPacketSize)); err != nil {
 			return err
 		}
-		return session.Publish(m)
+		return send(m)
 	}
 	for lines := bufio.NewReaderSize(in, 64<<10); ; {
 		line, readErr := lines.ReadBytes('\n')
 		if len(line) > 0 {
 			m.Payload = bytes.TrimSuffix(bytes.TrimSuffix(line, []byte("\n")), []byte("\r"))
-			err = session.Publish(m)
+			err = send(m)
 		}
 		if err == nil && lines.Buffered() == 0 { // the next line may be a while
-			err = session.Flush()
+			err = flush()
 		}
 		if errors.Is(readErr, io.EOF) {
 			return err
