@@ -22,6 +22,7 @@ test-386:
 
 test-interop:
 	test/peers/install
+	test/peers/install-sensors
 	go test -count=1 -tags interop ./test/interop/...
 
 # Power cuts and full disks, on loop devices: this needs root.

@@ -86,7 +86,7 @@ func run() (err error) {
 		peers []peer
 		rows  []row
 	}{
-		{append([]peer{weirPeer(*weirPath), b.mosquitto}, others...), slices.Concat(b.streamRows(), b.drainRows(*weirPath, *installed), b.otherRows())},
+		{append([]peer{weirPeer(*weirPath), b.mosquitto}, others...), slices.Concat(b.streamRows(), b.drainRows(*weirPath, *installed), b.otherRows(), b.sensorRows(*weirPath))},
 		{stompPeers(*weirPath, *installed), b.stompRows()},
 	} {
 		if b.peers = table.peers; *alone {
