@@ -33,6 +33,8 @@ lint: $(LINT)
 	go vet -tags interop,disk,firmware ./...
 	GOARCH=arm go vet ./...
 	$(LINT) run
+	test/interop/console/install
+	bin/peers/console/node_modules/.bin/tsc -p test/interop/console
 
 $(LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)

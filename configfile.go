@@ -21,7 +21,6 @@ import (
 type ConfigFile struct {
 	Config
 	path  string
-	text  []byte
 	lines map[string]int // by ConfigError.Key
 }
 
@@ -30,7 +29,7 @@ type ConfigFile struct {
 func ReadConfig(path string) (*ConfigFile, error) { return Source{Path: path}.Read() }
 
 func parseConfig(path string, text []byte) (*ConfigFile, error) {
-	f := &ConfigFile{path: path, text: text, lines: map[string]int{}}
+	f := &ConfigFile{path: path, lines: map[string]int{}}
 	if err := (&outline{file: f, counts: map[string]int{}}).read(text); err != nil {
 		return nil, err
 	}

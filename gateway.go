@@ -45,6 +45,8 @@ type Gateway struct {
 	// changing is held for the whole of a reload, and guards these.
 	changing  sync.Mutex
 	source    Source
+	unbound   []stream
+	fellBack  bool // it started on the last good configuration
 	announcer announcer
 	stamps    map[string]stamp // of the files, as they were last read
 
@@ -67,12 +69,17 @@ func Start(config Config) (*Gateway, error) { return StartFrom(fixed(config)) }
 
 // StartFrom is Start for a configuration that can be read again.
 func StartFrom(source Source) (*Gateway, error) {
-	p, err := source.plan(nil, nil)
-	if err != nil {
-		return nil, err
+	p, refusal := source.plan(nil, nil)
+	if refusal != nil {
+		if p = source.despite(p); p == nil {
+			return nil, refusal
+		}
 	}
 	g := &Gateway{name: p.name, dir: p.storage.Dir, log: p.log, started: time.Now(), source: source, closing: make(chan struct{})}
-	g.metered.Store(p.config.Metered)
+	if g.metered.Store(p.config.Metered); refusal != nil {
+		g.reloaded.Error = refusal.Error()
+		g.log.Error("the configuration still has the mistake for which a reload refused it, so the one before runs", "error", refusal)
+	}
 	listeners, err := g.open(p)
 	if err != nil {
 		g.listeners = listeners
@@ -138,7 +145,7 @@ func (g *Gateway) serve(listeners []*listener) {
 	tx.DeleteEmptyOrphans()
 	tx.End()
 	g.mqtt.Resume() // only now, so that wills reach every queue
-	if g.kept.Rejected == "" {
+	if !g.fellBack && g.reloaded.Error == "" {
 		if err := g.setLastGood(g.trialOf(g.plan, ReloadOptions{})); err != nil {
 			g.log.Warn("a reload could not be undone", "error", err)
 		}
@@ -172,6 +179,9 @@ func (g *Gateway) Close() error {
 			g.realm.Close()
 		}
 		for _, l := range g.listeners {
+			l.Close()
+		}
+		for _, l := range g.unbound {
 			l.Close()
 		}
 		if g.admin != nil {

@@ -81,7 +81,7 @@ func (g *Gateway) bindAll(plans []listenerPlan) ([]*listener, error) {
 		var door *auth.Door
 		for _, old := range spare {
 			if samePort(old.plan.Endpoint, plan.Endpoint) && !slices.Contains(closed, old) {
-				old.Close()
+				g.unlisten(old)
 				// One that only moves to another address keeps its clients.
 				if closed = append(closed, old); old.plan.Endpoint.Scheme == plan.Endpoint.Scheme {
 					door = old.door
@@ -103,6 +103,16 @@ func (g *Gateway) bindAll(plans []listenerPlan) ([]*listener, error) {
 		}
 	}
 	return next, nil
+}
+
+// unlisten frees a listener's port. HTTP requests that are under way go on, for as long as their door is open.
+func (g *Gateway) unlisten(l *listener) {
+	if s, ok := l.socket.(stream); ok {
+		s.Unbind()
+		g.unbound = append(g.unbound, s)
+	} else {
+		l.Close()
+	}
 }
 
 // unbind undoes a bindAll that failed.

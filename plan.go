@@ -36,6 +36,7 @@ func (c *Config) Check() error { return c.plan().err() }
 
 // plan is a Config with its defaults filled in and its files read.
 type plan struct {
+	text      []byte
 	config    *ConfigFile
 	name      string
 	log       *slog.Logger

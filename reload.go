@@ -73,6 +73,8 @@ func (g *Gateway) reload(source Source, opts ReloadOptions) (err error) {
 	}
 	if err == nil {
 		err = g.applyOrFallBack(source, p, opts)
+	} else {
+		g.noteRefusal(p.text)
 	}
 	g.mu.Lock()
 	if g.reloaded.Error = ""; err != nil {

@@ -1,6 +1,7 @@
 package weir
 
 import (
+	"bytes"
 	"maps"
 	"regexp"
 
@@ -17,13 +18,43 @@ type Source struct {
 
 func fixed(config Config) Source { return Source{Adjust: func(c *Config) { *c = config }} }
 
+// adjusted returns the source with one more change.
+func (s Source) adjusted(more func(*Config)) Source {
+	return Source{s.Path, func(c *Config) {
+		if s.Adjust != nil {
+			s.Adjust(c)
+		}
+		more(c)
+	}}
+}
+
 // Read returns the configuration, without checking what it says.
-func (s Source) Read() (*ConfigFile, error) { return s.parse(nil) }
+func (s Source) Read() (*ConfigFile, error) {
+	text, err := s.text()
+	if err != nil {
+		return nil, err
+	}
+	return s.parse(text)
+}
+
+func (s Source) text() ([]byte, error) {
+	if s.Path == "" {
+		return nil, nil
+	}
+	return textfile.Read(s.Path)
+}
+
+func (s Source) parse(text []byte) (file *ConfigFile, err error) {
+	if file, err = parseConfig(s.Path, text); err == nil && s.Adjust != nil {
+		s.Adjust(&file.Config)
+	}
+	return file, err
+}
 
 // GuessDataDir returns the data folder that a file with a mistake seems to name.
-func GuessDataDir(path string) string {
-	text, _ := textfile.Read(path) // or it names none
-	file, err := parseConfig(path, append([]byte("[storage]\n"), regexp.MustCompile(`(?m)^\s*dir\s*=.*`).Find(text)...))
+func (s Source) GuessDataDir() string {
+	text, _ := s.text() // or it names none
+	file, err := s.parse(append([]byte("[storage]\n"), bytes.TrimSpace(regexp.MustCompile(`(?m)^\s*dir\s*=.*`).Find(text))...))
 	if err != nil {
 		return ""
 	}
@@ -31,32 +62,19 @@ func GuessDataDir(path string) string {
 	return dir
 }
 
-// parse is Read, with this text in place of the file's unless it is nil.
-func (s Source) parse(text []byte) (file *ConfigFile, err error) {
-	if text == nil && s.Path != "" {
-		if text, err = textfile.Read(s.Path); err != nil {
-			return nil, err
-		}
-	}
-	if file, err = parseConfig(s.Path, text); err == nil && s.Adjust != nil {
-		s.Adjust(&file.Config)
-	}
-	return file, err
-}
-
 // plan reads the source, or an earlier state of it, for a gateway that may be
 // running another plan. Even with an error it says which files it tried.
-func (s Source) plan(earlier *snapshot, running *plan) (*plan, error) {
-	p := newPlan()
-	var text []byte
-	if earlier != nil {
-		text = append([]byte{}, earlier.Text...)
-		maps.Copy(p.files, earlier.Files)
-	}
-	if s.Path != "" {
+func (s Source) plan(earlier *snapshot, running *plan) (p *plan, err error) {
+	if p = newPlan(); s.Path != "" {
 		p.stamps[s.Path] = stampOf(s.Path)
 	}
-	file, err := s.parse(text)
+	if earlier != nil {
+		p.text = earlier.Text
+		maps.Copy(p.files, earlier.Files)
+	} else if p.text, err = s.text(); err != nil {
+		return p, err
+	}
+	file, err := s.parse(p.text)
 	if err != nil {
 		return p, err
 	}

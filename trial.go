@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -20,7 +21,7 @@ import (
 const (
 	lastGoodFile = "last-good-config"
 	// steadyUplink is how long a link must have lasted to count as working.
-	steadyUplink = time.Second
+	steadyUplink = time.Second / 2
 )
 
 // snapshot is a configuration to return to: its text, and its bridges' files.
@@ -39,8 +40,13 @@ type lastGood struct {
 	Good *snapshot `json:"good"`
 	// Deadline ends a trial, on the broker's clock.
 	Deadline int64 `json:"deadline,omitempty"`
+	// Within is how long the last trial was.
+	Within time.Duration `json:"within,omitempty"`
 	// Rejected is the fingerprint of the files that failed theirs.
 	Rejected string `json:"rejected,omitempty"`
+	// Refused is the fingerprint of a text that a reload has refused, and Ran what ran on.
+	Refused string    `json:"refused,omitempty"`
+	Ran     *snapshot `json:"ran,omitempty"`
 }
 
 func fingerprint(parts ...[]byte) string {
@@ -52,7 +58,7 @@ func fingerprint(parts ...[]byte) string {
 }
 
 func (p *plan) snapshot() *snapshot {
-	s := &snapshot{Text: p.config.text, Files: map[string][]byte{}, Bridged: len(p.bridges) > 0}
+	s := &snapshot{Text: p.text, Files: map[string][]byte{}, Bridged: len(p.bridges) > 0}
 	parts := [][]byte{s.Text}
 	for i, b := range p.bridges {
 		parts = append(parts, []byte(b.fingerprint))
@@ -66,14 +72,20 @@ func (p *plan) snapshot() *snapshot {
 	return s
 }
 
-func (g *Gateway) lastGoodPath() string { return filepath.Join(g.dir, lastGoodFile) }
+func readLastGood(dir string) (kept lastGood, err error) {
+	data, err := os.ReadFile(filepath.Join(dir, lastGoodFile))
+	if err == nil {
+		err = json.Unmarshal(data, &kept)
+	}
+	return kept, err
+}
 
 func (g *Gateway) setLastGood(next lastGood) error {
 	if next == g.kept {
 		return nil
 	}
 	data, _ := json.Marshal(next) // it always encodes
-	err := safefile.Replace(g.lastGoodPath(), data, 0o600)
+	err := safefile.Replace(filepath.Join(g.dir, lastGoodFile), data, 0o600)
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.kept = next; err != nil {
@@ -84,30 +96,29 @@ func (g *Gateway) setLastGood(next lastGood) error {
 
 // resume returns the plan to start on: the one given, unless it has failed a trial.
 func (g *Gateway) resume(p *plan) *plan {
-	data, err := os.ReadFile(g.lastGoodPath())
-	if err == nil {
-		err = json.Unmarshal(data, &g.kept)
-	}
-	if err == nil && g.kept.Good != nil && g.source.Path != "" && g.kept.Rejected == p.fingerprint {
+	var err error
+	if g.kept, err = readLastGood(g.dir); err == nil && g.kept.Good != nil && g.source.Path != "" && g.kept.Rejected == p.fingerprint {
 		var good *plan
 		if good, err = g.goodPlan(g.source, p); err == nil {
 			g.log.Warn("the configuration failed its trial, so the last good one runs")
+			g.fellBack = true
 			return good
 		}
 	}
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		g.log.Error("the last good configuration cannot be used", "error", err)
 	}
-	if g.kept.Rejected = ""; g.kept.Good == nil || g.source.Path == "" {
+	if g.kept.Good == nil || g.source.Path == "" {
 		g.kept = lastGood{}
 	}
 	return p
 }
 
-// goodPlan returns the last good configuration. If that no longer stands, as
-// when a file that it names has gone, it returns p with the last good bridges.
+// goodPlan returns the last good configuration, but with p's say on who gets in.
+// If that no longer stands, as when a file that it names has gone, it returns p
+// with the last good bridges.
 func (g *Gateway) goodPlan(source Source, p *plan) (*plan, error) {
-	good, err := source.plan(g.kept.Good, p)
+	good, err := source.adjusted(func(c *Config) { c.admitAs(&p.config.Config) }).plan(g.kept.Good, p)
 	if err == nil {
 		err = good.needsRestart(p)
 	}
@@ -122,6 +133,40 @@ func (g *Gateway) goodPlan(source Source, p *plan) (*plan, error) {
 	return good, err
 }
 
+// admitAs keeps an earlier configuration from letting in anybody whom a later one shuts out.
+func (c *Config) admitAs(later *Config) {
+	c.Auth = later.Auth
+	for i, l := range c.Listeners {
+		if j := slices.IndexFunc(later.Listeners, func(other ListenerConfig) bool { return other.URL == l.URL }); j >= 0 {
+			c.Listeners[i] = later.Listeners[j]
+		} else if l.AllowAnonymous != nil && *l.AllowAnonymous {
+			c.Listeners[i].AllowAnonymous = nil
+		}
+	}
+}
+
+// noteRefusal lets the gateway start on what it runs now, should the power go while its file has a mistake.
+func (g *Gateway) noteRefusal(text []byte) {
+	if next := g.kept; text != nil && g.plan.config.path != "" && next.Refused != fingerprint(text) {
+		next.Refused, next.Ran = fingerprint(text), g.plan.snapshot()
+		_ = g.setLastGood(next) // or the start names the mistake
+	}
+}
+
+// despite returns the plan that was running when a reload refused the text that p failed on, or nil.
+func (s Source) despite(p *plan) *plan {
+	kept, _ := readLastGood(s.GuessDataDir()) // or there is none
+	if p.text == nil || kept.Ran == nil || kept.Refused != fingerprint(p.text) {
+		return nil
+	}
+	ran, err := s.plan(kept.Ran, nil)
+	if kept.Rejected != "" || err != nil { // a rollback takes its logins from the file
+		return nil
+	}
+	maps.Copy(ran.stamps, p.stamps)
+	return ran
+}
+
 // applyOrFallBack applies what has been read, unless that has failed a trial and is not being given another.
 func (g *Gateway) applyOrFallBack(source Source, p *plan, opts ReloadOptions) (err error) {
 	if source.Path == "" && opts.ConfirmWithin > 0 {
@@ -134,6 +179,9 @@ func (g *Gateway) applyOrFallBack(source Source, p *plan, opts ReloadOptions) (e
 		return g.apply(p)
 	}
 	// The deadline is on disk before the change, which may be the last thing that the box does.
+	if g.kept.Deadline == 0 && g.kept.Rejected == "" && p.fingerprint != g.plan.fingerprint && g.uplinkWorks(true) {
+		_ = g.setLastGood(lastGood{Good: g.plan.snapshot()}) // it holds in memory either way
+	}
 	before := g.kept
 	if err = g.setLastGood(g.trialOf(p, opts)); err == nil || g.kept.Deadline == before.Deadline {
 		err = g.apply(p)
@@ -149,23 +197,29 @@ func (g *Gateway) trialOf(p *plan, opts ReloadOptions) lastGood {
 	if p.config.path == "" {
 		return g.kept
 	}
-	next, now, within := lastGood{Good: g.kept.Good, Deadline: g.kept.Deadline}, p.snapshot(), time.Duration(opts.ConfirmWithin)
-	if within == 0 && next.Deadline == 0 {
-		within = max(p.confirmWithin, g.plan.confirmWithin)
+	next, now, within := lastGood{Good: g.kept.Good, Deadline: g.kept.Deadline, Within: g.kept.Within}, p.snapshot(), time.Duration(opts.ConfirmWithin)
+	if within == 0 && next.Deadline == 0 { // after a trial that failed, the next change is on trial too
+		within = max(p.confirmWithin, g.plan.confirmWithin, next.Within)
 	}
 	switch {
 	case next.Good != nil && next.Good.Fingerprint == now.Fingerprint:
-		next.Deadline = 0
+		next = lastGood{Good: next.Good}
 	case next.Good == nil, opts.Confirm, within == 0 && next.Deadline == 0 && !now.Bridged && !next.Good.Bridged:
 		next = lastGood{Good: now}
 	case within > 0:
-		next.Deadline = g.broker.Now() + within.Milliseconds()
+		next.Deadline, next.Within = g.broker.Now()+within.Milliseconds(), within
 	}
 	return next
 }
 
-func works(b bridge.Status) bool {
-	return b.State == bridge.Connected && time.Since(b.Since) >= steadyUplink && (b.Sent > 0 || b.Waiting == 0 && b.Error == "")
+// uplinkWorks reports whether every bridge has got messages through. If idle is
+// set it is enough that one is connected, with nothing to send and nothing refused.
+func (g *Gateway) uplinkWorks(idle bool) bool {
+	bridges := g.Bridges()
+	return len(bridges) > 0 && g.source.Path != "" && !slices.ContainsFunc(bridges, func(b bridge.Status) bool {
+		quiet := b.Waiting == 0 && b.Error == "" && time.Since(b.Since) >= steadyUplink
+		return b.State != bridge.Connected || b.Sent == 0 && (!quiet || !idle && len(b.Routes) > 0)
+	})
 }
 
 // reviewTrial takes the running configuration as good once its uplink works, and goes back if its time is up.
@@ -175,12 +229,12 @@ func (g *Gateway) reviewTrial() {
 		return
 	}
 	var err error
-	switch bridges := g.Bridges(); {
-	case len(bridges) > 0 && !slices.ContainsFunc(bridges, func(b bridge.Status) bool { return !works(b) }):
-		if err = g.setLastGood(lastGood{Good: g.plan.snapshot()}); kept.Deadline != 0 {
+	switch due := kept.Deadline != 0 && g.broker.Now() >= kept.Deadline; {
+	case g.uplinkWorks(due):
+		if err = g.setLastGood(lastGood{Good: g.plan.snapshot(), Refused: kept.Refused, Ran: kept.Ran}); kept.Deadline != 0 {
 			g.log.Info("the uplink works, so the new configuration is confirmed")
 		}
-	case kept.Deadline != 0 && g.broker.Now() >= kept.Deadline:
+	case due:
 		g.log.Error("the uplink has not worked in time: returning to the last good configuration")
 		failed := g.plan
 		good, planErr := g.goodPlan(g.source, failed)
@@ -190,7 +244,7 @@ func (g *Gateway) reviewTrial() {
 		if err != nil { // a port may be free, or a file back, in a while
 			kept.Deadline = g.broker.Now() + time.Minute.Milliseconds()
 		} else {
-			kept = lastGood{Good: kept.Good, Rejected: failed.fingerprint}
+			kept = lastGood{Good: kept.Good, Within: kept.Within, Rejected: failed.fingerprint}
 		}
 		err = errors.Join(err, g.setLastGood(kept))
 	}

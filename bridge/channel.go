@@ -83,7 +83,7 @@ func (c *channel) accepted(f *flight, now time.Time) {
 		c.limit = max(c.limit-f.size/2, minLimit)
 	}
 	if c.unsaved++; c.resting.IsZero() {
-		c.allowed = min(c.allowed+1, 1<<30)
+		c.allowed = min(c.allowed, 1<<30) + 1
 	}
 }
 

@@ -101,7 +101,9 @@ func (b *Bridge) Retire(successor *Bridge) {
 	tx := b.broker.Begin(nil)
 	defer tx.End()
 	for _, l := range b.allLanes() {
-		if !kept[l.queue] {
+		if !kept[l.queue] && l == b.presence {
+			tx.DeleteQueue(l.queue)
+		} else if !kept[l.queue] {
 			tx.Abandon(l.queue)
 		}
 	}

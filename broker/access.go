@@ -1,9 +1,14 @@
 package broker
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
+
+	"weir/broker/props"
+	"weir/broker/topic"
 )
 
 // Principal is who a client is. An anonymous one has no User.
@@ -23,14 +28,19 @@ type Authority interface {
 	MayWrite(who Principal, topic string) bool
 	// MayTake reports whether who may use what another has made for itself.
 	MayTake(who, owner Principal) bool
-	MayCreate(who Principal, def Definition) error
-	// MayConsume also reports whether that covers all of the queue's messages.
-	// If not, it covers those that who may read.
-	MayConsume(who Principal, def Definition, declared bool) (all bool, err error)
+	MayCreate(who Principal, def *Definition) error
+	// MaySendTo is asked about the named queue that a message would go to, once its topic has been allowed.
+	MaySendTo(who *Principal, def *Definition, topic string) error
+	// MayConsume also reports whether the right was given for that queue, rather than for its address.
+	MayConsume(who Principal, def *Definition) (given bool, err error)
 }
 
-// ErrNotYours refuses what belongs to another user.
-var ErrNotYours = errors.New("it belongs to another user")
+var (
+	// ErrDenied marks what a client has no right to.
+	ErrDenied = errors.New("not authorized")
+	// ErrNotYours refuses what belongs to another user.
+	ErrNotYours = errors.New("it belongs to another user")
+)
 
 // nothing is the Permit of a consumer that has lost its right to a queue.
 type nothing struct{}
@@ -53,7 +63,51 @@ func (tx *Tx) Screen(q *Queue, permit Permit) {
 	}
 }
 
-func (q *Queue) screensOut(topic string) bool { return q.screen != nil && !q.screen.Permits(topic) }
+func (q *Queue) screensOut(m *Message) bool { return !allows(q.screen, m) }
+
+// allows reports whether a permit, which may be nil, covers a message. One that
+// has been rerouted is still a message of the address that it came from.
+func allows(p Permit, m *Message) bool {
+	if p == nil || !m.Rerouted {
+		return p == nil || p.Permits(m.Topic)
+	}
+	origin, _ := props.Find(m.Props, props.User, OriginAddressHeader)
+	return p.Permits(m.Topic) && (strings.HasPrefix(origin, TempPrefix) || p.Permits(origin))
+}
+
+// mayCreate reports why a client may not make a queue. An anycast one would take
+// turns with those that match its address, so it needs the right to theirs.
+func (tx *Tx) mayCreate(who *Principal, def Definition) error {
+	err := tx.b.opts.Authority.MayCreate(*who, &def)
+	tx.b.router.tree.Match(def.Address, func(bindings *[]*bound) {
+		for _, b := range *bindings {
+			if def.Anycast && b.Anycast {
+				err = cmp.Or(err, tx.MayConsume(who, b.queue))
+			}
+		}
+	})
+	return err
+}
+
+// maySend reports why the Tx's client may not send a message to one of the named queues that would take it.
+func (tx *Tx) maySend(m *Message, targets []target) (err error) {
+	if who := tx.pub.who(); who != nil && tx.b.opts.Authority.Restricts() {
+		for i := 0; i < len(targets) && err == nil; i++ {
+			if q := targets[i].queue; q.extras != nil && q.named != nil && q.named.Anycast {
+				err = tx.b.opts.Authority.MaySendTo(who, &q.named.Definition, m.Topic)
+			}
+		}
+	}
+	return err
+}
+
+// isDeadEnd reports whether dead letters or expired messages are sent to an address that a filter matches.
+func (b *Broker) isDeadEnd(filter string) bool {
+	takes := func(o QueueOptions) bool {
+		return o.ExpiryAddress != "" && topic.Match(filter, o.ExpiryAddress) || topic.Match(filter, o.Retry.DeadLetterAddress)
+	}
+	return takes(b.opts.Defaults) || slices.ContainsFunc(b.opts.Queues, func(q DeclaredQueue) bool { return takes(q.Options) })
+}
 
 // MayConsume reports why a client may not consume from a queue. Nil may.
 func (tx *Tx) MayConsume(who *Principal, q *Queue) error {
@@ -70,7 +124,10 @@ func (tx *Tx) permit(who *Principal, q *Queue) (_ Permit, err error) {
 	case q.extras == nil || q.named == nil:
 		all = q.personal || !authority.Restricts()
 	case !q.named.Subscription:
-		all, err = authority.MayConsume(*who, q.named.Definition, q.named.declared)
+		var given bool
+		given, err = authority.MayConsume(*who, &q.named.Definition)
+		mixed := strings.ContainsAny(q.named.Address, "+#") || tx.b.isDeadEnd(q.named.Address)
+		all = !authority.Restricts() || q.named.vouched() && (given || !mixed)
 	case !authority.MayTake(*who, q.named.owner()):
 		err = fmt.Errorf("the subscription %.80q: %w", q.named.Name, ErrNotYours)
 	default:

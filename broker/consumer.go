@@ -163,7 +163,7 @@ func (tx *Tx) hand(c *Consumer, l *lane, e Entry) Delivery {
 		tx.evict(l, e.Seq)
 	}
 	l.sent = max(l.sent, e.Seq+1)
-	return Delivery{e, again || e.Msg.Attempts > 0, again && c.q.personal && c.q.screensOut(e.Msg.Topic)}
+	return Delivery{e, again || e.Msg.Attempts > 0, again && c.q.personal && c.q.screensOut(e.Msg)}
 }
 
 func (c *Consumer) find(seq uint64) *hold {

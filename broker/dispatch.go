@@ -89,7 +89,7 @@ func (tx *Tx) next(c *Consumer) (*lane, Entry) {
 			v, cause := q.volatile.At(0), Expired
 			switch r := v.msg.receipt; {
 			case v.msg.expired(tx.now):
-			case q.personal && q.screensOut(v.msg.Topic):
+			case q.personal && q.screensOut(v.msg):
 				cause = Denied
 			case c.picky && !tx.wants(c, v.msg):
 				if slices.ContainsFunc(q.consumers, func(other *Consumer) bool { return q.isEligible(other) && tx.wants(other, v.msg) }) {
@@ -135,7 +135,7 @@ func (tx *Tx) nextIn(c *Consumer, l *lane) (_ Entry, settled bool) {
 			return Entry{}, false
 		case q.lapsed(e.Msg.Time, e.Msg.Expires, tx.now) && q.lapsed(e.Msg.Time, l.frontOf(e).expires, tx.now):
 			tx.expire(l, e)
-		case q.personal && q.screensOut(e.Msg.Topic) && !l.awaitsRelease(e):
+		case q.personal && q.screensOut(e.Msg) && !l.awaitsRelease(e):
 			tx.dropReady(l, e, Denied)
 		case e.Msg.grouped && q.opts.Priorities && (q.extras == nil || q.groups == nil):
 			q.extra().groups = new([groupBuckets]*Consumer)
@@ -287,7 +287,7 @@ func (tx *Tx) suits(c *Consumer, m *Message) bool {
 
 // wants reports whether a consumer's selector and rights take a message.
 func (tx *Tx) wants(c *Consumer, m *Message) bool {
-	return (c.permit == nil || c.permit.Permits(m.Topic)) && c.terms.Selector.Match(tx.b.fieldsOf(m))
+	return allows(c.permit, m) && c.terms.Selector.Match(tx.b.fieldsOf(m))
 }
 
 // freeGroups lets the other consumers take over the groups of one that has gone.

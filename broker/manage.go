@@ -17,7 +17,7 @@ var ErrNoQueue = errors.New("there is no such queue")
 
 // Find returns a queue by its name in Status, or a named queue by its own.
 func (tx *Tx) Find(name string) (*Queue, error) {
-	if q := cmp.Or(tx.Queue(name), tx.Queue(namedPrefix+name)); q != nil {
+	if q := cmp.Or(tx.Queue(name), tx.Queue(namedPrefix+name), tx.Queue(durablePrefix+name)); q != nil {
 		return q, nil
 	}
 	return nil, fmt.Errorf("%w as %.80q", ErrNoQueue, name)
@@ -30,6 +30,9 @@ func (tx *Tx) Definition(q *Queue) (def *Definition, declared bool) {
 	}
 	return new(q.named.Definition), q.named.declared
 }
+
+// Vouched reports whether a queue is a named one whose messages no client could choose.
+func (tx *Tx) Vouched(q *Queue) bool { return q.extras != nil && q.named != nil && q.named.vouched() }
 
 // Create makes a named queue that stays until it is removed. It takes over any
 // orphaned backlog of that name.
@@ -109,7 +112,7 @@ func (tx *Tx) accepts(q *Queue, m *Message, scheduled bool) error {
 	switch {
 	case q.deleted || !q.claimed || !q.opts.Durable || q.isHistory:
 		return fmt.Errorf("%.80q is not a durable queue that is in use", q.name)
-	case q.screensOut(m.Topic):
+	case q.screensOut(m):
 		return fmt.Errorf("the client of %.80q may not read %.80q", q.name, m.Topic)
 	}
 	return tx.takes(q, m, scheduled)

@@ -24,6 +24,8 @@ type Message struct {
 	// after a crash, and 2 for one that may not.
 	QoS    byte
 	Retain bool
+	// Rerouted marks a dead letter or an expired message, whose origin headers are the broker's own.
+	Rerouted bool
 
 	// Attempts counts the deliveries that consumers have rejected. Origin is
 	// then the sequence number that the message had before the first.
@@ -82,12 +84,13 @@ const (
 	flagPriority = 0x20
 	flagGrouped  = 0x40
 	flagAttempts = 0x80
+	flagRerouted = 0x100
 )
 
 // Append encodes the message for storage.
 func (m *Message) Append(dst []byte) []byte {
 	flags := uint64(m.QoS)
-	for flag, set := range [...]bool{m.Retain, len(m.Props) > 0, m.Expires != 0, m.priority != 0, m.grouped, m.Attempts > 0} {
+	for flag, set := range [...]bool{m.Retain, len(m.Props) > 0, m.Expires != 0, m.priority != 0, m.grouped, m.Attempts > 0, m.Rerouted} {
 		if set {
 			flags |= flagRetain << flag
 		}
@@ -111,7 +114,7 @@ func (m *Message) Append(dst []byte) []byte {
 // Read decodes what Append wrote. The message shares the reader's buffer.
 func (m *Message) Read(r *binread.Reader) {
 	flags := r.Uint()
-	*m = Message{QoS: byte(flags & flagQoS), Retain: flags&flagRetain != 0, grouped: flags&flagGrouped != 0, Time: r.Int()}
+	*m = Message{QoS: byte(flags & flagQoS), Retain: flags&flagRetain != 0, grouped: flags&flagGrouped != 0, Rerouted: flags&flagRerouted != 0, Time: r.Int()}
 	if flags&flagPriority != 0 {
 		m.priority = int8(r.Uint()) - DefaultPriority
 	}

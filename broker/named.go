@@ -21,7 +21,9 @@ const (
 	// No named queue is made there, so a reply to one that has gone is dropped.
 	TempPrefix = "$temp/"
 
-	namedPrefix      = "queue/"
+	namedPrefix = "queue/"
+	// durablePrefix keeps subscriptions apart, so that no client can take a queue's name with one.
+	durablePrefix    = "durable/"
 	definitionPrefix = "definition/"
 )
 
@@ -34,10 +36,24 @@ type Definition struct {
 	Selector string `json:"selector,omitempty"`
 	// Subscription marks a durable subscription, which stays until it is ended.
 	Subscription bool `json:"subscription,omitempty"`
-	// Owner is the client whose subscription it is, or nil for the gateway's own.
+	// Owner is the client whose subscription it is, or that bound it to a wildcard under an ACL.
 	Owner *Principal `json:"owner,omitempty"`
 	// Kept marks a queue that an operator made, which stays until it is deleted.
 	Kept bool `json:"kept,omitempty"`
+	// Adopted marks one that took over an orphan's backlog on use. It drops none of it by default.
+	Adopted bool `json:"adopted,omitempty"`
+}
+
+func (d *Definition) queueName() string {
+	if d.Subscription {
+		return durablePrefix + d.Name
+	}
+	return namedPrefix + d.Name
+}
+
+// IsPlain reports whether the queue is called as its address is, and so takes only what is sent to it.
+func (d *Definition) IsPlain() bool {
+	return d.Anycast && d.Name == d.Address && !strings.ContainsAny(d.Address, "+#")
 }
 
 // DeclaredQueue is a named queue of the configuration.
@@ -55,6 +71,10 @@ type named struct {
 // owner returns whose subscription it is. The gateway's own is as open as an anonymous client's.
 func (n *named) owner() Principal { return *cmp.Or(n.Owner, &Principal{}) }
 
+// vouched reports whether a right on the queue can stand for one on all its
+// messages. That is not so if a client could choose what it holds.
+func (n *named) vouched() bool { return n.declared || n.Kept || n.IsPlain() && !n.Adopted }
+
 func (tx *Tx) restoreNamed() error {
 	b := tx.b
 	b.router.diverts, b.router.generation = b.opts.Diverts, 1
@@ -65,7 +85,7 @@ func (tx *Tx) restoreNamed() error {
 	}
 	return errors.Join(errs, b.Records(definitionPrefix, func(key string, value []byte) {
 		var def Definition
-		if json.Unmarshal(value, &def) != nil || tx.named(def.Name) != nil {
+		if json.Unmarshal(value, &def) != nil || tx.claimed(def.queueName()) != nil {
 			tx.Delete(key) // the configuration has taken it over
 		} else if _, err := tx.define(def, b.opts.Defaults, false); err != nil {
 			b.log.Error("a stored queue cannot be bound", "queue", def.Name, "error", err)
@@ -73,8 +93,10 @@ func (tx *Tx) restoreNamed() error {
 	}))
 }
 
-func (tx *Tx) named(name string) *Queue {
-	if q := tx.b.queues[namedPrefix+name]; q != nil && q.claimed {
+func (tx *Tx) named(name string) *Queue { return tx.claimed(namedPrefix + name) }
+
+func (tx *Tx) claimed(name string) *Queue {
+	if q := tx.b.queues[name]; q != nil && q.claimed {
 		return q
 	}
 	return nil
@@ -91,20 +113,24 @@ func (tx *Tx) define(def Definition, opts QueueOptions, declared bool) (*Queue, 
 	if def.Address == opts.ExpiryAddress || def.Address == opts.Retry.DeadLetterAddress {
 		opts.MaxAge, opts.ExpiryAddress = 0, "" // it is the end of the line
 	}
-	q := tx.Declare(namedPrefix+def.Name, opts)
+	if def.Adopted {
+		opts.MaxAge, opts.DropOldest = 0, false
+	}
+	q := tx.Declare(def.queueName(), opts)
 	if was := q.extra().named; was != nil {
 		if was.Address != def.Address {
 			tx.Unbind(q, was.Address)
 		}
 		if declared && !was.declared { // the configuration takes it over
 			tx.b.created--
-			tx.Delete(definitionPrefix + def.Name)
+			tx.Delete(definitionPrefix + q.name)
 		}
 	} else if !declared {
 		tx.b.created++
 	}
 	q.named, q.screen, q.personal = &named{def, declared, tx.elapsed}, nil, false
 	tx.Assign(q, def.Owner)
+	q.personal = q.personal && def.Subscription
 	tx.Bind(q, Binding{Match: Match{def.Address, filter}, Anycast: def.Anycast, Grant: Grant{QoS: 2, KeepRetain: true}})
 	return q, nil
 }
@@ -122,10 +148,13 @@ func (tx *Tx) create(def Definition) (*Queue, error) {
 	case tx.b.created >= MaxCreatedQueues:
 		return nil, fmt.Errorf("%d queues have been created on use, which is the limit", MaxCreatedQueues)
 	}
+	if was := tx.Queue(def.queueName()); was != nil {
+		def.Adopted = !was.claimed || was.named.Adopted
+	}
 	q, err := tx.define(def, tx.b.opts.Defaults, false)
 	if err == nil {
 		record, _ := json.Marshal(def) // it always encodes
-		tx.PutAnchor(definitionPrefix+def.Name, record)
+		tx.PutAnchor(definitionPrefix+q.name, record)
 	}
 	return q, err
 }
@@ -136,28 +165,29 @@ func (tx *Tx) open(def Definition, who *Principal) (*Queue, error) {
 	if q := tx.named(def.Name); q != nil || strings.HasPrefix(def.Address, TempPrefix) {
 		return q, nil
 	}
-	if who != nil {
-		if err := tx.b.opts.Authority.MayCreate(*who, def); err != nil {
+	if who != nil && tx.b.opts.Authority.Restricts() {
+		if err := tx.mayCreate(who, def); err != nil {
 			return nil, err
+		} else if strings.ContainsAny(def.Address, "+#") {
+			def.Owner = new(*who)
 		}
 	}
 	return tx.create(def)
 }
 
-// openAt is open for the queue that is called as an address is. A durable
-// subscription is not that, whatever its name.
+// openAt is open for the queue that is called as an address is.
 func (tx *Tx) openAt(address string, who *Principal) (*Queue, error) {
-	q, err := tx.open(Definition{Name: address, Address: address, Anycast: true}, who)
-	if q != nil && q.named.Subscription {
-		return nil, fmt.Errorf("%.80q is the name of a durable subscription, not of a queue", address)
-	}
-	return q, err
+	return tx.open(Definition{Name: address, Address: address, Anycast: true}, who)
 }
 
 // openQualified is open for ADDRESS::QUEUE, whose queue must be on that address.
 func (tx *Tx) openQualified(address string, routing Routing, name string) (*Queue, error) {
+	isOn := func(q *Queue) bool { return q.named.Address == address || topic.Match(q.named.Address, address) }
+	if q := tx.claimed(durablePrefix + name); q != nil && (tx.named(name) == nil || !isOn(tx.named(name))) && isOn(q) {
+		return q, nil
+	}
 	q, err := tx.open(Definition{Name: name, Address: address, Anycast: routing != Multicast}, tx.pub.who())
-	if q != nil && q.named.Address != address && !topic.Match(q.named.Address, address) {
+	if q != nil && !isOn(q) {
 		return nil, fmt.Errorf("the queue %.80q is on the address %.80q, not on %.80q", name, q.named.Address, address)
 	}
 	return q, err
@@ -197,7 +227,7 @@ func (tx *Tx) Open(address string, routing Routing, queue string) (*Queue, error
 	if routing == Multicast {
 		return nil, nil
 	}
-	if q := tx.named(address); q != nil && (q.named.Anycast || routing == Anycast && !q.named.Subscription) {
+	if q := tx.named(address); q != nil && (q.named.Anycast || routing == Anycast) {
 		return q, nil
 	}
 	if q := tx.anycastAt(address, false); q != nil || routing == Either {
@@ -209,24 +239,22 @@ func (tx *Tx) Open(address string, routing Routing, queue string) (*Queue, error
 // Subscribe returns the queue of a durable subscription, creating it if need
 // be. One that comes back with another address or selector keeps its backlog.
 func (tx *Tx) Subscribe(name, address, filter string) (*Queue, error) {
-	def, q := Definition{Name: name, Address: address, Selector: strings.TrimSpace(filter), Subscription: true}, tx.named(name)
+	if q := tx.named(name); q != nil && q.named.declared && !q.named.Anycast && q.named.Address == address {
+		return q, nil
+	}
+	def, q := Definition{Name: name, Address: address, Selector: strings.TrimSpace(filter), Subscription: true}, tx.claimed(durablePrefix+name)
 	if who := tx.pub.who(); who != nil {
 		def.Owner = new(*who)
 	}
-	if q == nil && tx.Queue(namedPrefix+name) != nil && def.Owner != nil && tx.b.opts.Authority.Restricts() {
-		return nil, fmt.Errorf("%q is the name of a queue that is not this subscription", name) // an orphan, which it would empty
-	} else if q != nil {
+	if q != nil {
 		if err := tx.MayConsume(def.Owner, q); err != nil {
 			return nil, err
 		}
 	}
 	switch {
 	case q == nil:
-	case q.named.declared && !q.named.Anycast && q.named.Address == address,
-		q.named.Subscription && q.named.Address == address && q.named.Selector == def.Selector && (def.Owner == nil || def.Owner.User == q.named.owner().User):
+	case q.named.Address == address && q.named.Selector == def.Selector && (def.Owner == nil || def.Owner.User == q.named.owner().User):
 		return q, nil
-	case !q.named.Subscription:
-		return nil, fmt.Errorf("%q is the name of a queue that is not this subscription", name)
 	case len(q.consumers) > 0:
 		return nil, fmt.Errorf("the subscription %q is in use, with another destination or selector", name)
 	}
@@ -238,8 +266,8 @@ func (tx *Tx) Subscribe(name, address, filter string) (*Queue, error) {
 
 // Unsubscribe ends a durable subscription, if there is one, and discards its messages.
 func (tx *Tx) Unsubscribe(name string) error {
-	q := tx.named(name)
-	if q == nil || !q.named.Subscription {
+	q := tx.claimed(durablePrefix + name)
+	if q == nil {
 		return nil
 	}
 	if err := tx.MayConsume(tx.pub.who(), q); err != nil {

@@ -118,6 +118,11 @@ func (tx *Tx) resolve(e Envelope, due int64, several bool) error {
 				return err
 			}
 		}
+		if len(found.varying) > 0 || e.Routing == Anycast {
+			if err := tx.maySend(m, targets); err != nil {
+				return err
+			}
+		}
 		tx.plan = append(tx.plan, routed{m, m.Topic, targets, due})
 	}
 	for _, d := range diverts {
@@ -163,6 +168,7 @@ func (tx *Tx) resolveQueue(e Envelope, due int64) error {
 	q, err := tx.openQualified(e.Msg.Topic, e.Routing, e.Queue)
 	if targets := tx.selected(q, e.Msg); targets != nil {
 		tx.plan = append(tx.plan, routed{e.Msg, e.Msg.Topic, targets, due})
+		err = tx.maySend(e.Msg, targets)
 	}
 	return err
 }

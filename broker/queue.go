@@ -260,7 +260,7 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 	}
 	if q.named != nil && !q.named.declared {
 		tx.b.created--
-		tx.Delete(definitionPrefix + q.named.Name)
+		tx.Delete(definitionPrefix + q.name)
 	}
 }
 

@@ -43,14 +43,14 @@ func (b *Broker) Reconfigure(opts Options) (err error) {
 // with no limit and no expiry, until it is declared again or emptied.
 func (tx *Tx) Abandon(q *Queue) {
 	tx.dismiss(q)
-	if q.load().messages == 0 || !q.opts.Durable {
+	if q.load().messages == 0 {
 		tx.DeleteQueue(q)
 		return
 	}
 	for filter := range q.bindings {
 		tx.Unbind(q, filter)
 	}
-	tx.Declare(q.name, QueueOptions{})
+	tx.Declare(q.name, QueueOptions{Durable: true})
 	if q.claimed, q.screen, q.personal = false, nil, false; q.extras != nil {
 		q.named = nil
 	}

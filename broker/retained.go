@@ -264,7 +264,7 @@ func (tx *Tx) feed(f *Feed, record Record) {
 	if m == nil {
 		tx.Delete(record.Key)
 	}
-	if m == nil || q.screensOut(m.Topic) || !tx.b.sourceMayRetain(source, m.Topic) {
+	if m == nil || q.screensOut(m) || !tx.b.sourceMayRetain(source, m.Topic) {
 		return
 	}
 	if b := q.bindings[f.filter]; b != nil && (!b.Selector.Match(tx.b.fieldsOf(m)) || slices.ContainsFunc(b.Except, tx.b.fieldsOf(m).matches)) {

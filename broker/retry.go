@@ -96,7 +96,7 @@ func (tx *Tx) reroute(from *Queue, original *Message, address, reason string) bo
 	}
 	draft := *original
 	draft.Topic, draft.Time, draft.Expires, draft.Attempts, draft.Retain, draft.QoS = address, tx.now, 0, 0, false, max(draft.QoS, 1)
-	draft.Origin = 0
+	draft.Origin, draft.Rerouted = 0, true
 	draft.Props = props.Without(draft.Props, isOrigin)
 	origin := strings.TrimPrefix(from.name, namedPrefix)
 	for _, header := range [][2]string{{OriginAddressHeader, original.Topic}, {OriginQueueHeader, origin}, {ReasonHeader, reason}} {
@@ -104,7 +104,7 @@ func (tx *Tx) reroute(from *Queue, original *Message, address, reason string) bo
 	}
 	r := &tx.b.router
 	targets := slices.Clone(r.route(r.lookup(address, from.opts.Owner), tx.b.fieldsOf(&draft), Either))
-	targets = slices.DeleteFunc(targets, func(t target) bool { return t.queue == from })
+	targets = slices.DeleteFunc(targets, func(t target) bool { return t.queue == from || t.queue.screensOut(&draft) })
 	if !slices.ContainsFunc(targets, func(t target) bool { return t.queue.extras != nil && t.queue.named != nil }) {
 		q, _ := tx.openAt(address, nil)
 		if q == nil || q == from {
@@ -124,18 +124,19 @@ func isOrigin(key string) bool {
 }
 
 // Retry sends messages of a dead-letter or expiry queue back to the queues that
-// they came from. It also returns how many stayed, as their queues have gone or have no room.
+// they came from. It also returns how many stayed, as their queues have gone or have no
+// room, or as they were sent there and are no dead letters.
 func (b *Broker) Retry(q *Queue, pick Pick) (p Pass, left uint64, err error) {
 	p, err = b.each(q, pick, true, func(tx *Tx, item Item) verdict {
 		draft := *item.Msg
 		origin, _ := props.Find(draft.Props, props.User, OriginQueueHeader)
 		to := cmp.Or(tx.named(origin), tx.Queue(origin))
 		draft.Topic, _ = props.Find(draft.Props, props.User, OriginAddressHeader)
-		if to == nil || !to.claimed || to == q || topic.CheckName(draft.Topic) != nil || errors.Is(tx.fits(to, draft.Size(), false), ErrQueueFull) {
+		if !draft.Rerouted || to == nil || !to.claimed || to == q || topic.CheckName(draft.Topic) != nil || errors.Is(tx.fits(to, draft.Size(), false), ErrQueueFull) {
 			left++
 			return ignore
 		}
-		draft.Props, draft.Time, draft.Attempts, draft.Origin = props.Without(draft.Props, isOrigin), tx.now, 0, 0
+		draft.Props, draft.Time, draft.Attempts, draft.Origin, draft.Rerouted = props.Without(draft.Props, isOrigin), tx.now, 0, 0, false
 		tx.enqueue(to, tx.copyOf(&draft), item.Grant)
 		return carry
 	})

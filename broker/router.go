@@ -161,7 +161,7 @@ func (r *router) fill(m *match, name, owner string) {
 		for _, b := range *bindings {
 			m.noLocal = m.noLocal || b.NoLocal
 			switch {
-			case b.NoLocal && b.queue.opts.Owner == owner, b.queue.screensOut(name):
+			case b.NoLocal && b.queue.opts.Owner == owner, b.queue.screen != nil && !b.queue.screen.Permits(name):
 			case b.Anycast || b.Selector != nil || slices.ContainsFunc(b.Except, func(e Match) bool { return e.Selector != nil }):
 				m.varying = append(m.varying, b)
 			case !slices.ContainsFunc(b.Except, func(e Match) bool { return topic.Match(e.Filter, name) }):

@@ -160,7 +160,8 @@ func RestoreBackup(dir string, backup io.Reader) error {
 		return fmt.Errorf("data folder %s: %w", dir, err)
 	}
 	defer lock.Close()
-	if _, err := os.Stat(filepath.Join(dir, stateDir)); err == nil {
+	segments, _ := os.ReadDir(filepath.Join(dir, segmentsDir)) // there may be none
+	if _, err := os.Stat(filepath.Join(dir, stateDir)); err == nil || len(segments) > 0 {
 		return fmt.Errorf("%s holds a store already: move that aside, or restore to another --data-dir", dir)
 	}
 	defer os.RemoveAll(r.root)

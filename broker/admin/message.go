@@ -21,12 +21,13 @@ type Message struct {
 	Size      int  `json:"size"`
 	Truncated bool `json:"truncated,omitempty"`
 	// UTF8 is MQTT 5's payload format indicator.
-	UTF8     bool      `json:"utf8,omitempty"`
-	Received time.Time `json:"received,omitzero"`
-	Expires  time.Time `json:"expires,omitzero"`
-	Due      time.Time `json:"due,omitzero" doc:"When a scheduled message will be ready"`
-	Attempts int       `json:"attempts,omitempty" doc:"Deliveries that have failed"`
-	InFlight bool      `json:"in_flight,omitempty" doc:"A consumer has it, and has not acknowledged it"`
+	UTF8       bool      `json:"utf8,omitempty"`
+	Received   time.Time `json:"received,omitzero"`
+	Expires    time.Time `json:"expires,omitzero"`
+	Due        time.Time `json:"due,omitzero" doc:"When a scheduled message will be ready"`
+	Attempts   int       `json:"attempts,omitempty" doc:"Deliveries that have failed"`
+	DeadLetter bool      `json:"dead_letter,omitempty" doc:"It failed or expired in the queue that its headers name, and retry can send it back"`
+	InFlight   bool      `json:"in_flight,omitempty" doc:"A consumer has it, and has not acknowledged it"`
 }
 
 func (s *Server) wall(clock int64) time.Time {
@@ -55,7 +56,7 @@ func (s *Server) show(item broker.Item, preview int) Message {
 	format, _ := props.Find(m.Props, props.PayloadFormat, "")
 	return Message{
 		ID: item.ID, JSONMessage: front.AsJSON(&m), Size: size, Truncated: len(m.Payload) < size, UTF8: format == "\x01",
-		Received: s.wall(m.Time), Expires: s.wall(m.Expires), Due: s.wall(item.Due), Attempts: int(m.Attempts), InFlight: item.Held,
+		Received: s.wall(m.Time), Expires: s.wall(m.Expires), Due: s.wall(item.Due), Attempts: int(m.Attempts), InFlight: item.Held, DeadLetter: m.Rerouted,
 	}
 }
 
@@ -95,7 +96,7 @@ func (s *Server) read(in *Message) (m broker.Message, err error) {
 	if in.Truncated || in.QoS > 2 {
 		return m, errors.New("the payload is truncated, or the qos is over 2")
 	}
-	m = broker.Message{Topic: in.Topic, QoS: in.QoS, Retain: in.Retain, Time: s.clock(in.Received), Expires: s.clock(in.Expires)}
+	m = broker.Message{Topic: in.Topic, QoS: in.QoS, Retain: in.Retain, Rerouted: in.DeadLetter, Time: s.clock(in.Received), Expires: s.clock(in.Expires)}
 	if err = s.fill(&m, Content{in.Payload, in.Base64, in.Headers}, false); in.UTF8 && utf8.Valid(m.Payload) {
 		m.Props = append(m.Props, props.PayloadFormat, 1)
 	}

@@ -60,7 +60,7 @@ type ImportRequest struct {
 
 func (s *Server) routeMessages() {
 	Handle(s, Op{Path: "queues/browse", Summary: "Show a queue's messages, and leave them there", forUsers: true}, s.browse)
-	Handle(s, Op{Path: "queues/copy", Summary: "Send a copy of a message, with edits, to one queue", Changes: true, forUsers: true}, s.copy)
+	Handle(s, Op{Path: "queues/copy", Summary: "Send a copy of a message, with edits, to one queue", Changes: true, bulky: true, forUsers: true}, s.copy)
 	HandleStream[Message](s, Op{Path: "queues/export", Summary: "Give a queue's messages as JSON Lines, and leave them there", Gives: Lines, forUsers: true}, s.export)
 	Handle(s, Op{Path: "queues/import", Summary: "Add the messages of an export to the end of a queue", Changes: true, Takes: Lines, forUsers: true}, s.importLines)
 }
@@ -93,6 +93,7 @@ func (s *Server) copy(c *Request, r CopyRequest) (None, error) {
 	if err := s.fill(&m, r.Content, false); err != nil {
 		return None{}, err
 	}
+	m.Rerouted = m.Rerouted && c.Admin // whose origin could be any queue
 	m.Unlabel()
 	return s.change(c, cmp.Or(r.To, r.Queue), func(tx *broker.Tx, to *broker.Queue) error { return tx.Insert(to, m, 0) })
 }
@@ -183,6 +184,7 @@ func (s *Server) parseLine(line []byte, number int) (one imported, err error) {
 func (s *Server) insert(c *Request, q *broker.Queue, batch []imported, p *Progress) (refusal error) {
 	err := front.Do(c.Context(), s.Broker, nil, func(tx *broker.Tx) error {
 		for i := 0; i < len(batch) && refusal == nil; i++ {
+			batch[i].Rerouted = batch[i].Rerouted && c.Admin
 			if err := tx.Insert(q, batch[i].Message, batch[i].due); err != nil {
 				refusal = fmt.Errorf("line %d: %w", batch[i].line, err)
 			} else {

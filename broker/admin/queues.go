@@ -43,7 +43,7 @@ type CreateRequest struct {
 type Pick struct {
 	Queue    string   `json:"queue" doc:"As it is listed, or a named queue's own name"`
 	Selector string   `json:"selector,omitempty" doc:"Only the messages that this JMS selector matches"`
-	IDs      []string `json:"ids,omitempty" doc:"Only the messages with these ids"`
+	IDs      []string `json:"ids,omitzero" doc:"Only the messages with these ids"`
 	Step     uint64   `json:"step,omitempty" log:"-" doc:"Look at no more than so many, and answer with next if there are more"`
 	Cursor   string   `json:"cursor,omitempty" log:"-" doc:"The next of the answer to go on from"`
 }
@@ -93,8 +93,8 @@ func (s *Server) routeQueues() {
 // mayManage reports whether a caller may manage a queue. One whose name and
 // address a client chose apart could hold anybody's messages, so it is for admins.
 func (s *Server) mayManage(tx *broker.Tx, c *Request, q *broker.Queue) bool {
-	def, declared := tx.Definition(q)
-	return c.Admin || def != nil && (declared || def.Kept || def.Name == def.Address && def.Anycast) && s.Realm.MayManage(c.User, def.Name)
+	def, _ := tx.Definition(q)
+	return c.Admin || tx.Vouched(q) && s.Realm.MayManage(c.User, def.Name)
 }
 
 func (s *Server) findIn(tx *broker.Tx, c *Request, name string) (*broker.Queue, error) {

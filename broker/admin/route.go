@@ -29,6 +29,8 @@ type Op struct {
 	Takes, Gives string
 	// forUsers lets in those who are not admins, whose rights the call itself checks.
 	forUsers bool
+	// bulky lets an admin's request be as large as a message.
+	bulky bool
 	// open lets in anybody.
 	open bool
 }
@@ -91,8 +93,8 @@ func HandleStream[Item, Arguments any](s *Server, op Op, call func(http.Response
 func add[Arguments any](s *Server, op Op, answer reflect.Type, call func(http.ResponseWriter, *Request, Arguments) error) {
 	s.routes = append(s.routes, &route{op, reflect.TypeFor[Arguments](), answer, func(w http.ResponseWriter, c *Request) error {
 		var arguments Arguments
-		limit := int64(16 << 10)
-		if !op.open {
+		limit := int64(256 << 10)
+		if op.bulky && c.Admin {
 			limit = 6*s.MaxMessage + 1<<20 // JSON may take six bytes for one
 		}
 		err := readQuery(reflect.ValueOf(&arguments).Elem(), c.URL.RawQuery)

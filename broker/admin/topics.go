@@ -62,7 +62,7 @@ func (s *Server) routeTopics() {
 		count, err := s.Broker.ClearRetained(r.Filter)
 		return Progress{Seen: count, Done: count}, after(count, err)
 	})
-	Handle(s, Op{Path: "publish", Summary: "Publish a message", Changes: true}, s.publish)
+	Handle(s, Op{Path: "publish", Summary: "Publish a message", Changes: true, bulky: true}, s.publish)
 	HandleStream[Sample](s, Op{
 		Path: "topics/watch", Gives: Lines,
 		Summary: "Follow topics: twice a second, the start of the latest message of up to 1,000 of them, and then a blank line",

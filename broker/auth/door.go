@@ -15,9 +15,15 @@ import (
 var (
 	ErrBadLogin = errors.New("the user name or the password is wrong")
 	ErrBusy     = errors.New("too many logins are waiting: try again later")
-	// ErrNoLogin is an ErrDenied.
+	// The rest are ErrDenied too. ErrShut alone says nothing against the client.
+	ErrShut    = fmt.Errorf("%w: the listener has been removed", ErrDenied)
 	ErrNoLogin = fmt.Errorf("%w: this listener needs a login or a client certificate, or allow_anonymous = true", ErrDenied)
 )
+
+// IsRefusal reports whether an error is one of Admit's, which it has logged.
+func IsRefusal(err error) bool {
+	return errors.Is(err, ErrDenied) || errors.Is(err, ErrBadLogin) || errors.Is(err, ErrBusy)
+}
 
 // Rules says whom a listener admits.
 type Rules struct {
@@ -100,13 +106,14 @@ type Pass struct {
 // or because of earlier failures from its address.
 func (d *Door) Admit(remote string, c Credentials) (*Pass, error) {
 	c.User, c.Password, c.Client = strings.Clone(c.User), strings.Clone(c.Password), strings.Clone(c.Client)
-	user, byLogin, err := d.identify(&c)
+	passwords := d.policy.Load().Passwords
+	user, byLogin, err := d.identify(&c, passwords)
 	if byLogin {
-		err = d.verifier.login(d.closing, remote, d.policy.Load().Passwords, user, c.Password)
+		err = d.verifier.login(d.closing, remote, passwords.account(user), user, c.Password)
 	}
 	if err != nil {
-		if n := d.Failed.Add(1); !errors.Is(err, ErrNoLogin) && d.isTimeToLog(1) {
-			if !d.policy.Load().Passwords.Has(user) && byLogin {
+		if n := d.Failed.Add(1); d.isTimeToLog(1) {
+			if !passwords.Has(user) && byLogin {
 				user = "(unknown)" // it may be a password in the wrong field
 			}
 			d.log.Warn("a login was refused", "user", user, "remote", remote, "reason", err, "refused_in_all", n)
@@ -121,11 +128,11 @@ func (d *Door) Admit(remote string, c Credentials) (*Pass, error) {
 }
 
 // identify returns who a client is, and whether its password has yet to prove that.
-func (d *Door) identify(c *Credentials) (user string, byLogin bool, err error) {
+func (d *Door) identify(c *Credentials, passwords *Passwords) (user string, byLogin bool, err error) {
 	rules := d.rules.Load()
 	switch {
 	case rules.closed:
-		return "", false, fmt.Errorf("%w: the listener has been removed", ErrDenied)
+		return "", false, ErrShut
 	case c.Key != "":
 		return c.Key, false, nil
 	}
@@ -133,7 +140,7 @@ func (d *Door) identify(c *Credentials) (user string, byLogin bool, err error) {
 		return user, false, err
 	}
 	switch {
-	case c.User != "" && d.TakesLogins():
+	case c.User != "" && passwords != nil:
 		return c.User, true, nil
 	case rules.Anonymous:
 		return "", false, nil
@@ -165,13 +172,14 @@ func (p *Pass) review() (settled bool) {
 	if shown == nil {
 		shown = &Credentials{}
 	}
-	user, byLogin, err := p.identify(shown)
+	passwords := p.policy.Load().Passwords
+	user, byLogin, err := p.identify(shown, passwords)
 	if err == nil && user != p.User {
 		err = fmt.Errorf("%w: the rules for logins have changed", ErrDenied)
 	}
 	if err == nil && byLogin {
 		var right bool
-		if right, settled = p.verifier.recall(p.policy.Load().Passwords.account(user), shown.Password); !settled && p.policy.Load().Passwords.Has(user) {
+		if right, settled = p.verifier.recall(passwords.account(user), shown.Password); !settled && passwords.Has(user) {
 			return false
 		} else if !right {
 			err = errRevoked
@@ -186,9 +194,7 @@ func (p *Pass) review() (settled bool) {
 var errRevoked = fmt.Errorf("%w: the user has been removed, or has a new password", ErrDenied)
 
 func (p *Pass) reviewPassword() {
-	if passwords := p.policy.Load().Passwords; passwords != nil {
-		if errors.Is(p.verifier.verify(p.closing, passwords, p.User, p.shown.Password), ErrBadLogin) {
-			p.holder.Revoke(errRevoked)
-		}
+	if a := p.policy.Load().Passwords.account(p.User); a != nil && errors.Is(p.verifier.verify(p.closing, a, p.shown.Password), ErrBadLogin) {
+		p.holder.Revoke(errRevoked)
 	}
 }

@@ -49,8 +49,6 @@ func parseLines(path string, text []byte, parse func(number int, line string) er
 // Passwords is the users of a password file.
 type Passwords struct {
 	accounts map[string]*account
-	// decoy is checked for a user who is not there, so that it takes as long.
-	decoy hash
 }
 
 type account struct {
@@ -94,7 +92,7 @@ func ParsePasswords(path string, text []byte) (*Passwords, error) {
 		if a.hash, err = parseHash(secret); err != nil {
 			return err
 		}
-		p.accounts[user], p.decoy = a, a.hash
+		p.accounts[user] = a
 		return CheckUser(user)
 	})
 }

@@ -1,7 +1,6 @@
 package auth
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 
@@ -10,7 +9,7 @@ import (
 )
 
 // ErrDenied marks what a client has no right to.
-var ErrDenied = errors.New("not authorized")
+var ErrDenied = broker.ErrDenied
 
 // Checker answers whether somebody has one right on topics, under whichever ACL
 // is in force. It remembers the last answer, so it is not for concurrent use.
@@ -107,38 +106,42 @@ func (r *Realm) MayTake(who, owner broker.Principal) bool {
 	return who.User == owner.User || owner.User == "" && !r.admitsAnonymous()
 }
 
-// MayCreate implements broker.Authority. A queue that is named as its address
-// is takes only what is sent to it. Any other is a subscription to the address.
-func (r *Realm) MayCreate(who broker.Principal, def broker.Definition) error {
+// MaySendTo implements broker.Authority. A queue that is reached by its name needs the right on its address too.
+func (r *Realm) MaySendTo(who *broker.Principal, def *broker.Definition, name string) error {
 	acl := r.acl.Load()
-	if acl == nil || def.Subscription {
+	if acl == nil {
 		return nil
 	}
-	own := def.Name == def.Address && def.Anycast
-	switch v, onAddress := acl.onQueue(who, Create, def.Name), acl.onTopic(who, def.Address); {
-	case v == withheld || v == forbidden:
-	case own && (v == granted || onAddress != 0), onAddress&Read != 0:
+	if v := acl.onQueue(*who, Send, def.Name); v == granted || v != forbidden && (topic.Match(def.Address, name) || acl.onTopic(*who, def.Address)&Write != 0) {
+		return nil
+	}
+	r.Denied.Add(1) // and not logged, as the broker is locked
+	return fmt.Errorf("%w to send to the queue %.80q", ErrDenied, def.Name)
+}
+
+// MayCreate implements broker.Authority. It takes a right on the queue's name,
+// and unless that is its address, the right to read the address.
+func (r *Realm) MayCreate(who broker.Principal, def *broker.Definition) error {
+	acl := r.acl.Load()
+	if acl == nil {
+		return nil
+	}
+	v := acl.onQueue(who, Create, def.Name)
+	if (v == granted || v == unspoken && acl.onTopic(who, def.Name) != 0) && (def.IsPlain() || acl.onTopic(who, def.Address)&Read != 0) {
 		return nil
 	}
 	return fmt.Errorf("%w to create the queue %.80q", ErrDenied, def.Name)
 }
 
 // MayConsume implements broker.Authority.
-func (r *Realm) MayConsume(who broker.Principal, def broker.Definition, declared bool) (all bool, err error) {
+func (r *Realm) MayConsume(who broker.Principal, def *broker.Definition) (given bool, err error) {
 	acl := r.acl.Load()
 	if acl == nil {
 		return true, nil
 	}
-	// A client chose both the name and the address of any other, so neither vouches for its messages.
-	vouched := declared || def.Name == def.Address
-	switch v := acl.onQueue(who, Consume, def.Name); {
-	case v == granted:
-		return vouched, nil
-	case v != unspoken:
-	case strings.ContainsAny(def.Address, "+#"):
-		return false, nil
-	case acl.onTopic(who, def.Address)&Read != 0:
-		return vouched, nil
+	v := acl.onQueue(who, Consume, def.Name)
+	if v == granted || v == unspoken && (strings.ContainsAny(def.Address, "+#") || acl.onTopic(who, def.Address)&Read != 0) {
+		return v == granted, nil
 	}
 	return false, fmt.Errorf("%w to consume from the queue %.80q", ErrDenied, def.Name)
 }

@@ -1,6 +1,7 @@
 package auth
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"crypto/sha256"
@@ -10,18 +11,20 @@ import (
 	"net"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/semaphore"
 )
 
 const (
-	// After a failure, attempts at that user from that host are firstPause
-	// apart. That doubles with each, up to maxPause, and is forgotten in a while.
+	// Different passwords for one user from one host are tried firstPause apart.
+	// That doubles with each, up to maxPause, until one is right or a while has passed.
 	firstPause  = 250 * time.Millisecond
 	maxPause    = 8 * time.Second
 	forgetAfter = 10 * time.Minute
 	maxFailures = 10_000
+	maxGuesses  = 8
 	// maxHashWait is how long a login waits for its turn at hashing.
 	maxHashWait = 5 * time.Minute
 	// largeHashMiB is the size from which a hash's memory is collected at once.
@@ -42,13 +45,18 @@ type verifier struct {
 	// time, so that guesses cannot crowd out the others.
 	suspects *semaphore.Weighted
 
+	// cost is how long the last hash took, which every refusal takes too.
+	cost atomic.Int64
+
 	mu       sync.Mutex
 	failures map[uint64]*failures // by host, and by host and user
 }
 
 type failures struct {
 	pause time.Duration
-	next  time.Time // the earliest for another attempt
+	next  time.Time // the earliest for another password
+	// turns has when each of the last few was let through. The same one again is no new guess.
+	turns map[uint64]time.Time
 }
 
 func newVerifier() *verifier {
@@ -73,22 +81,19 @@ func (v *verifier) recall(a *account, password string) (right, known bool) {
 }
 
 // verify checks a password, and hashes it if it must.
-func (v *verifier) verify(ctx context.Context, passwords *Passwords, user, password string) error {
-	a, h := passwords.account(user), &passwords.decoy
-	if a != nil {
-		h = &a.hash
-	}
+func (v *verifier) verify(ctx context.Context, a *account, password string) error {
 	right, known := v.recall(a, password)
-	if !known {
-		weight := max(v.least, int64(h.kib>>10))
+	if a != nil && !known {
+		weight := max(v.least, int64(a.kib>>10))
 		if v.hashing.Acquire(ctx, weight) != nil {
 			return ErrBusy
 		}
 		if right, known = v.recall(a, password); !known { // or one ahead in the line has proved it
-			if right = h.matches(password) && a != nil; right {
+			began := time.Now()
+			if right = a.matches(password); right {
 				a.proven.Store(new(v.fingerprint(password)))
 			}
-			if h.kib>>10 >= largeHashMiB {
+			if v.cost.Store(int64(time.Since(began))); a.kib>>10 >= largeHashMiB {
 				runtime.GC()
 			}
 		}
@@ -100,82 +105,74 @@ func (v *verifier) verify(ctx context.Context, passwords *Passwords, user, passw
 	return nil
 }
 
-// login is verify, slowed by the failures from the same host.
-func (v *verifier) login(ctx context.Context, remote string, passwords *Passwords, user, password string) error {
+// login is verify, slowed by the failures from the same host. The account is nil if there is no such user.
+func (v *verifier) login(ctx context.Context, remote string, a *account, user, password string) error {
 	host, _, _ := net.SplitHostPort(remote) // those with no address count as one
 	hostKey, userKey := maphash.String(v.seed, host), maphash.String(v.seed, host+" "+user)
-	wait, suspect := v.turn(hostKey, userKey)
+	wait, suspect := v.turn(hostKey, userKey, maphash.String(v.seed, password))
 	if wait > 2*maxPause || !sleep(ctx, wait) {
 		return ErrBusy
 	}
 	began := time.Now()
-	err := v.attempt(ctx, suspect, passwords, user, password)
+	err := v.attempt(ctx, suspect, a, password)
 	v.mu.Lock()
 	if err == nil {
 		delete(v.failures, userKey)
 	} else if errors.Is(err, ErrBadLogin) {
-		v.fail(hostKey)
-		v.fail(userKey)
+		v.failuresOf(hostKey).next = time.Now()
 	}
 	v.mu.Unlock()
 	if err != nil { // which also hides whether there is such a user
-		sleep(ctx, firstPause-time.Since(began))
+		sleep(ctx, max(firstPause, time.Duration(v.cost.Load()))-time.Since(began))
 	}
 	return err
 }
 
-func (v *verifier) attempt(ctx context.Context, suspect bool, passwords *Passwords, user, password string) error {
-	if right, _ := v.recall(passwords.account(user), password); right {
-		return nil
+func (v *verifier) attempt(ctx context.Context, suspect bool, a *account, password string) error {
+	if _, known := v.recall(a, password); a == nil || known {
+		return v.verify(ctx, a, password)
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxHashWait)
 	defer cancel()
-	if _, known := v.recall(passwords.account(user), password); suspect && !known {
+	if suspect {
 		if v.suspects.Acquire(ctx, 1) != nil {
 			return ErrBusy
 		}
 		defer v.suspects.Release(1)
 	}
-	return v.verify(ctx, passwords, user, password)
+	return v.verify(ctx, a, password)
 }
 
-// turn books an attempt, and returns how long it must wait and whether its host has failed lately.
-func (v *verifier) turn(hostKey, userKey uint64) (wait time.Duration, suspect bool) {
+// turn books a password's attempt, and returns how long it must wait and whether its host has failed lately.
+func (v *verifier) turn(hostKey, userKey, guess uint64) (wait time.Duration, suspect bool) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
-	if f := v.recent(userKey); f != nil {
-		if wait = max(0, time.Until(f.next)); wait <= 2*maxPause {
-			f.next = time.Now().Add(wait + f.pause)
+	f := v.failuresOf(userKey)
+	at, booked := f.turns[guess]
+	if at = cmp.Or(at, f.next); !booked && time.Until(at) <= 2*maxPause {
+		if f.turns == nil || len(f.turns) >= maxGuesses {
+			f.turns = map[uint64]time.Time{}
 		}
+		f.pause = min(max(2*f.pause, firstPause), maxPause)
+		f.turns[guess], f.next = at, time.Now().Add(max(0, time.Until(at))+f.pause)
 	}
-	return wait, v.recent(hostKey) != nil
+	host := v.failures[hostKey]
+	return time.Until(at), host != nil && time.Since(host.next) < forgetAfter
 }
 
-func (v *verifier) recent(key uint64) *failures {
+func (v *verifier) failuresOf(key uint64) *failures {
 	f := v.failures[key]
-	if f != nil && time.Since(f.next) > forgetAfter {
-		delete(v.failures, key)
-		return nil
-	}
-	return f
-}
-
-func (v *verifier) fail(key uint64) {
-	f := v.failures[key]
-	if f == nil {
+	if f == nil || time.Since(f.next) > forgetAfter {
 		for other := range v.failures { // any one
 			if len(v.failures) < maxFailures {
 				break
 			}
 			delete(v.failures, other)
 		}
-		f = &failures{}
+		f = &failures{next: time.Now()}
 		v.failures[key] = f
 	}
-	f.pause = min(max(2*f.pause, firstPause), maxPause)
-	if next := time.Now().Add(f.pause); next.After(f.next) {
-		f.next = next
-	}
+	return f
 }
 
 // sleep reports whether the time passed before ctx ended.

@@ -33,6 +33,7 @@ type conn struct {
 	pass       *auth.Pass
 	session    *session
 	version    wire.Version
+	turnedAway bool // by its door, which has logged that
 	fromBridge bool // a 3.x bridge, whose subscriptions get version 5's options
 	explain    bool // it takes reason strings
 	keepAlive  time.Duration
@@ -159,7 +160,7 @@ func (c *conn) encode(p *wire.Packet) []byte {
 // report logs the end of a connection: quietly, unless the client was at fault.
 func (c *conn) report(cause error) {
 	level, id := slog.LevelDebug, ""
-	if reason := (*wire.Error)(nil); errors.As(cause, &reason) && reason.Reason != wire.ShuttingDown {
+	if reason := (*wire.Error)(nil); errors.As(cause, &reason) && reason.Reason != wire.ShuttingDown && !c.turnedAway {
 		level = slog.LevelInfo
 	}
 	if c.session != nil {

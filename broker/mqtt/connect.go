@@ -96,7 +96,7 @@ func (c *conn) check(hello wire.Hello) error {
 // admit finds out who the client is. A wrong password is told as Mosquitto tells it.
 func (c *conn) admit(id string, hello wire.Hello) (err error) {
 	c.pass, err = front.Admit(c.door, c.link, auth.Credentials{User: string(hello.Connect.Username), Password: string(hello.Connect.Password), Client: id})
-	if errors.Is(err, auth.ErrBusy) {
+	if c.turnedAway = err != nil; errors.Is(err, auth.ErrBusy) {
 		return &wire.Error{Reason: wire.ServerUnavailable, Detail: err.Error()}
 	} else if err != nil {
 		return &wire.Error{Reason: wire.NotAuthorized, Detail: err.Error()}

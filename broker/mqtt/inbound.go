@@ -2,6 +2,7 @@ package mqtt
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -161,7 +162,8 @@ func (c *conn) apply(b *batch) error {
 
 func (c *conn) publish(tx *broker.Tx, m *broker.Message, id uint16) error {
 	if m.QoS == 0 {
-		return tx.Publish(m)
+		_ = tx.Publish(m) // it can only be denied, which is counted
+		return nil
 	}
 	s, ack := c.session, wire.Ack{Type: wire.Puback, ID: id}
 	if m.QoS == 2 {
@@ -175,11 +177,14 @@ func (c *conn) publish(tx *broker.Tx, m *broker.Message, id uint16) error {
 	if c.unanswered++; c.unanswered > ReceiveMaximum && c.version == wire.V5 { // [MQTT-3.3.4-7]
 		return &wire.Error{Reason: wire.ReceiveMaxExceeded, Detail: fmt.Sprintf("it is %d", ReceiveMaximum)}
 	}
-	if tx.Publish(m) != nil {
-		if c.version != wire.V5 {
-			c.stall()
-			return nil
-		}
+	switch err := tx.Publish(m); {
+	case err == nil:
+	case errors.Is(err, broker.ErrDenied):
+		ack.Reason = wire.NotAuthorized
+	case c.version != wire.V5:
+		c.stall()
+		return nil
+	default:
 		ack.Reason = wire.QuotaExceeded
 	}
 	if m.QoS == 2 && ack.Reason == wire.Success {

@@ -2,10 +2,12 @@ package mqtt
 
 import (
 	"cmp"
+	"errors"
 	"slices"
 	"time"
 
 	"weir/broker"
+	"weir/broker/auth"
 	"weir/broker/front"
 	"weir/broker/mqtt/wire"
 )
@@ -89,6 +91,9 @@ func (srv *Server) Disconnect(id string, endSession bool) (found bool) {
 func (c *conn) Revoke(cause error) {
 	c.srv.mu.Lock()
 	defer c.srv.mu.Unlock()
+	if s := c.session; s.conn == c && !errors.Is(cause, auth.ErrShut) { // it has no right to a will any more
+		s.update(func(*broker.Tx) { s.Will = nil })
+	}
 	c.end(&wire.Error{Reason: wire.NotAuthorized, Detail: cause.Error()})
 }
 

@@ -164,7 +164,7 @@ func (c *conn) end(cause error, receipt string) {
 	c.Abandon()
 	c.Wake()
 	level := slog.LevelDebug
-	if bad {
+	if bad && (c.connected || !auth.IsRefusal(cause)) {
 		level = slog.LevelInfo
 	}
 	c.srv.opts.Log.Log(context.Background(), level, "a STOMP connection ended", "client", c.name(), "remote", c.link.Remote(), "reason", cause)

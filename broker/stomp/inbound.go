@@ -258,6 +258,11 @@ func (c *conn) transaction(f *frame.Frame) error {
 			sends = append(sends, s.to)
 		}
 	}
+	for i := 0; i < len(sends) && f.Command == "COMMIT"; i++ { // a right may have gone since
+		if err := c.writes.MaySend(&sends[i]); err != nil {
+			return fmt.Errorf("the transaction was rolled back: %w", err)
+		}
+	}
 	c.staged -= int(size) + stepOverhead*len(steps)
 	return c.transact(func(tx *broker.Tx) error {
 		if f.Command == "COMMIT" && len(steps) > 0 {

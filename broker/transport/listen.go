@@ -74,9 +74,16 @@ func (l *Listener) Endpoint() Endpoint { return l.opts.Endpoint }
 
 // Close stops accepting. Connections that were handed over stay open.
 func (l *Listener) Close() {
-	l.cancel()
-	l.opts.Sockets.Release(l.tcp)
+	l.Unbind()
 	_ = l.web.Close()
+}
+
+// Unbind is Close, but leaves HTTP's connections open too.
+func (l *Listener) Unbind() {
+	if l.closing.Err() == nil {
+		l.cancel()
+		l.opts.Sockets.Release(l.tcp)
+	}
 }
 
 // Serve calls handle with each connection, on a goroutine of its own, until

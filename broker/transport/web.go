@@ -86,6 +86,9 @@ func (l *Listener) allows(r *http.Request) bool {
 	if origin != "" {
 		return hosts(origin)
 	}
+	if r.Method == http.MethodGet && r.URL.Path == "/" && !l.opts.Endpoint.WebSocket {
+		return true // a link to the console, whose page holds nothing
+	}
 	// An image or a link on another site sends no origin either, and sends
 	// Sec-Fetch-Site only to HTTPS and localhost.
 	if site := r.Header.Get("Sec-Fetch-Site"); site == "cross-site" || site == "same-site" {

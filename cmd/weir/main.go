@@ -98,7 +98,9 @@ func (t *target) read() (*weir.ConfigFile, error) { return t.source(nil).Read() 
 
 // printJSON is what --json prints with.
 func printJSON[T any](w io.Writer, value T) error {
-	encoder := json.NewEncoder(w)
-	encoder.SetIndent("", "  ")
-	return encoder.Encode(value)
+	text, err := json.MarshalIndent(value, "", "  ")
+	if err == nil {
+		_, err = fmt.Fprintln(w, printableJSON(string(text)))
+	}
+	return err
 }

@@ -2,7 +2,6 @@ package main
 
 import (
 	"bufio"
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,7 +14,6 @@ import (
 	"github.com/spf13/cobra"
 	"golang.org/x/term"
 
-	"weir"
 	"weir/broker/admin"
 )
 
@@ -34,7 +32,7 @@ func (t *target) folder() (string, error) {
 	if err == nil {
 		return file.DataDir()
 	}
-	dir := cmp.Or(t.dataDir, weir.GuessDataDir(t.configFile))
+	dir := t.source(nil).GuessDataDir()
 	if _, missing := os.Stat(filepath.Join(dir, admin.SocketName)); missing != nil {
 		return "", err
 	}

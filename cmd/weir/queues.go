@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"strings"
 
@@ -109,6 +110,13 @@ func deleteQueue(r *run) error {
 func pickFlags(cmd *cobra.Command, pick *admin.Pick) *cobra.Command {
 	cmd.Flags().StringVar(&pick.Selector, "selector", "", "only the messages that this `selector` matches")
 	cmd.Flags().StringSliceVar(&pick.IDs, "id", nil, "only the messages with these `ids`, as browse shows them")
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		// As from a variable that is not set, which must not stand for every message.
+		if flags := cmd.Flags(); flags.Changed("id") && len(pick.IDs) == 0 || flags.Changed("selector") && strings.TrimSpace(pick.Selector) == "" {
+			return errors.New("--id or --selector is empty")
+		}
+		return nil
+	}
 	return cmd
 }
 
@@ -168,7 +176,7 @@ func newRetry(t *target) *cobra.Command {
 		pick.Queue = cmp.Or(r.args[0], "DLQ")
 		sum, err := stepwise(r, "queues/retry", &pick, &pick, "went back")
 		if err == nil && sum.Left > 0 {
-			return fmt.Errorf("%s stayed, as their queues have gone or are full", count(sum.Left))
+			return fmt.Errorf("%s stayed, as their queues have gone or are full, or they are not dead letters", count(sum.Left))
 		}
 		return err
 	})

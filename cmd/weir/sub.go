@@ -156,7 +156,9 @@ func (s sleeper) Subscribe(filters ...wire.Filter) error {
 func (f *subFlags) print(out *bufio.Writer, m *wire.Message) error {
 	switch {
 	case f.asJSON:
-		return json.NewEncoder(out).Encode(front.AsJSON(&broker.Message{Topic: m.Topic, Payload: m.Payload, Props: m.Props, QoS: m.QoS, Retain: m.Retain}))
+		line, _ := json.Marshal(front.AsJSON(&broker.Message{Topic: m.Topic, Payload: m.Payload, Props: m.Props, QoS: m.QoS, Retain: m.Retain})) // it always encodes
+		_, err := fmt.Fprintln(out, printableJSON(string(line)))
+		return err
 	case f.raw:
 		_, _ = out.Write(m.Payload) // the writer keeps its error
 	default:

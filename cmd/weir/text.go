@@ -1,9 +1,11 @@
 package main
 
 import (
+	"fmt"
 	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf16"
 	"unicode/utf8"
 )
 
@@ -28,3 +30,18 @@ func printable(text string) string {
 }
 
 func unprintable(r rune) bool { return r == utf8.RuneError || !unicode.IsGraphic(r) }
+
+// printableJSON is printable for JSON, which leaves all but ASCII's controls as they are.
+func printableJSON(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		if r == '\n' || !unprintable(r) {
+			out.WriteRune(r)
+			continue
+		}
+		for _, unit := range utf16.AppendRune(nil, r) {
+			fmt.Fprintf(&out, `\u%04x`, unit)
+		}
+	}
+	return out.String()
+}

@@ -74,6 +74,7 @@ func TestManagingFromTheCommandLine(t *testing.T) {
 	weir(true, "A copy is in spare", "queues copy spare 1 --payload edited --header line=7")
 	weir(true, `edited\n +line: +7`, "queues browse spare --id 31")
 	weir(false, "Discard all the 30 messages in bridge/dc/plant/#\\? Add --yes", "queues purge bridge/dc/plant/#")
+	weir(false, "is empty", "queues purge bridge/dc/plant/# --yes --id=")
 	weir(true, "30 messages discarded", "queues purge bridge/dc/plant/# --yes")
 	weir(true, "1 message moved", "queues move spare bridge/dc/plant/# --selector line=7")
 	weir(true, "paused", "bridges pause dc")

@@ -40,9 +40,8 @@ func TestQueueSendIsKeptOrCounted(t *testing.T) {
 func TestQueueNameDoesNotReachADurableSubscription(t *testing.T) {
 	s := startSite(t, "")
 	s.stomp("client-id:plant").Subscribe("/topic/news", "durable-subscription-name:jobs").Leave()
-	s.refuses("SEND", "/queue/plant.jobs", "name of a durable subscription")
-	s.refuses("SUBSCRIBE", "/queue/plant.jobs", "name of a durable subscription")
-	s.stomp().Send("/topic/news", "news").Subscribe("news::plant.jobs").Take("news")
+	s.stomp().Send("/topic/news", "news").Send("/queue/plant.jobs", "job").Subscribe("/queue/plant.jobs").Take("job")
+	s.stomp().Subscribe("news::plant.jobs").Take("news")
 }
 
 func TestQualifiedQueueMustBeOnItsAddress(t *testing.T) {

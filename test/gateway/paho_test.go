@@ -36,7 +36,7 @@ func TestPahoClientOnEveryTransportAndVersion(t *testing.T) {
 	for _, url := range g.Listeners() {
 		for version := uint(3); version <= 4; version++ {
 			got := make(chan string, 300)
-			c := paho3.NewClient(paho3.NewClientOptions().AddBroker(url).SetClientID("paho").SetProtocolVersion(version).SetTLSConfig(Must(pki.Client())(t)))
+			c := paho3.NewClient(paho3.NewClientOptions().AddBroker(url).SetClientID("paho " + url[:3]).SetProtocolVersion(version).SetTLSConfig(Must(pki.Client())(t)))
 			Check(t, await(c.Connect()))
 			Check(t, await(c.Subscribe("a/#", 2, func(_ paho3.Client, m paho3.Message) { got <- fmt.Sprint(m.Qos(), string(m.Payload())) })))
 			for qos := range byte(3) {

@@ -187,7 +187,7 @@ func TestAReplyReachesOnlyItsTemporaryQueue(t *testing.T) {
 
 func TestRightsOnQueues(t *testing.T) {
 	const jobs = "[[queue]]\nname = \"jobs\"\naddress = \"plant/jobs\""
-	s := startGuarded(t, "user ann\nqueue consume,manage jobs\nqueue send,create,consume work/%u\nuser bob\ntopic plant/#", jobs)
+	s := startGuarded(t, "user ann\nqueue consume,manage jobs\nqueue send,create,consume work/%u\nuser bob\ntopic plant/#\nqueue create payroll", jobs)
 	refused := func(user, command, destination string, headers ...string) {
 		t.Helper()
 		c := s.stomp(user)
@@ -223,4 +223,45 @@ func TestRightsOnQueues(t *testing.T) {
 	worker.Failed("not authorized to consume")
 	s.stomp("root").Subscribe("/topic/a") // what it held has gone back by now
 	Equal(t, "the job is kept", []uint64{s.queue("queue/jobs").Depth, s.queue("queue/jobs").InFlight}, []uint64{1, 0})
+}
+
+func TestNoClientReachesPastItsRightsThroughAQueue(t *testing.T) {
+	const jobs = "[[queue]]\nname = \"jobs\"\naddress = \"work/jobs\""
+	s := startGuarded(t, "user bob\ntopic #\ntopic deny plant/secret/#\nqueue consume plant/#\nqueue deny jobs\nuser ann\ntopic write jobs", jobs)
+	root, bob := s.stomp("root"), s.stomp("bob").Subscribe("/topic/plant/#::plant/#")
+	root.Send("/topic/plant.secret.a", "secret").Send("/topic/plant.a", "open")
+	bob.Take("open")
+	Equal(t, "what the wildcard has taken", s.queue("queue/plant/#").Accepted, 1)
+
+	for _, frame := range [][3]string{
+		{"bob", "SUBSCRIBE", "/queue/work.jobs::mine"}, {"bob", "SUBSCRIBE", "/queue/work.jobs::work.jobs"},
+		{"bob", "SEND", "/queue/work.jobs"}, {"ann", "SEND", "/queue/jobs"},
+	} {
+		c := s.stomp(frame[0])
+		c.Frame(frame[1], "", "destination:"+frame[2], "id:0")
+		c.Failed("not authorized")
+	}
+	denied(t, s.mqtt("bob", "bob"), "work/jobs")
+
+	open := s.stomp("bob").Do("BEGIN", "", "transaction:t").Send("/topic/a", "x", "transaction:t")
+	s.write("acl", rootRules).reload()
+	open.Frame("COMMIT", "", "transaction:t")
+	open.Failed("rolled back: not authorized")
+}
+
+func TestDeadLettersKeepTheirRightsAndCannotBeForged(t *testing.T) {
+	s := startGuarded(t, "user bob\ntopic #\ntopic deny secret/#", "")
+	s.stomp("ann").Subscribe("/topic/a", "durable:true", "x-queue-name:DLQ") // which takes no queue's name
+	watcher, reader := s.mqtt("bob", "bob").Subscribe("#", 1), s.stomp("bob").Subscribe("/queue/DLQ", "ack:client")
+	root := s.stomp("root").Send("/queue/secret.x", "secret").Subscribe("/queue/secret.x", "ack:client")
+	root.Settle("NACK", root.Take("secret"), "requeue:false")
+	Eventually(t, "it is dead-lettered", func() bool { return s.queue("queue/DLQ").Depth == 1 })
+	s.mqtt("bob", "forger").Publish(Text("DLQ", 1, "marker"))
+	watcher.Take("marker")
+	reader.Settle("ACK", reader.Take("marker")).Leave()
+
+	s.stomp("bob").Send("/queue/DLQ", "forged", "_AMQ_ORIG_QUEUE:secret/x", "_AMQ_ORIG_ADDRESS:secret/x")
+	root.Leave()
+	retried := s.start().do("queues/retry", `{"queue":"DLQ"}`)
+	Equal(t, "went back, and stayed", fmt.Sprint(retried.Done, retried.Left, " ", s.browse("secret/x", "")), "1 1 secret")
 }

@@ -53,8 +53,8 @@ func TestGuessesAreSlowedAndOthersAreNot(t *testing.T) {
 	s := newSite(t).configure(logins).start()
 	s.mqtt("ann", "known")
 	began := time.Now()
-	for range 4 {
-		Equal(t, "a guess", s.greet("c", login("ann", "guess")), wire.NotAuthorized)
+	for i := range 4 {
+		Equal(t, "a guess", s.greet("c", login("ann", fmt.Sprint(i))), wire.NotAuthorized)
 	}
 	// Even the right one waits, or a guesser could tell by the speed.
 	s.mqtt("bob", "other")
@@ -72,6 +72,7 @@ func TestAStormOfLoginsAllGetIn(t *testing.T) {
 		users += account(fmt.Sprint("s", i))
 	}
 	s.write("passwd", users).configure(logins).start()
+	Equal(t, "one with a stale password", s.greet("stale", login("fleet", "stale")), wire.NotAuthorized)
 	steady := s.mqtt("ann", "steady").Subscribe("a", 0)
 	var storm sync.WaitGroup
 	for i := range sensors {
@@ -182,8 +183,8 @@ func TestReloadSendsAwayOnlyTheRevoked(t *testing.T) {
 	anonymous := s.mqtt("", "device", Persistent).Subscribe("a", 1)
 	s.configure(logins + byHand).reload()
 	anonymous.Dismissed(wire.NotAuthorized)
-	root, bob, ann := s.mqtt("root", "root"), s.stomp("bob"), s.mqtt("ann", "device", Persistent)
-	root.Publish(Text("a", 1, "the device keeps its session"))
+	root, bob, ann := s.mqtt("root", "root"), s.stomp("bob"), s.mqtt("ann", "device", Persistent, Will("will", 0))
+	root.Subscribe("will", 1).Publish(Text("a", 1, "the device keeps its session"))
 	ann.Take("the device keeps its session")
 
 	ended := make(chan string)

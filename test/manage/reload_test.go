@@ -163,7 +163,11 @@ func TestAFailedTrialReturnsToTheLastGoodConfiguration(t *testing.T) {
 		Equal(t, "a user who was removed meanwhile", s.greet("bob", as("bob")), wire.NotAuthorized)
 	}
 
+	s.configure(byHand+"# a comment\n"+logins+bridgeTo, dead).reload()
+	Equal(t, "the next change is on trial too", s.ReloadStatus().TrialSeconds != nil, true)
+
 	trial(spare.Address, time.Hour)
+	s.mqtt("ann", "ann").Publish(Text("plant/a", 1, "proof"))
 	Eventually(t, "it is confirmed", func() bool { return s.ReloadStatus().TrialSeconds == nil })
 	trial(dead, time.Hour)
 	Check(t, s.ReloadWith(weir.ReloadOptions{Confirm: true}))
@@ -173,9 +177,35 @@ func TestAFailedTrialReturnsToTheLastGoodConfiguration(t *testing.T) {
 func TestEveryChangeIsOnTrialIfTheFileSaysSo(t *testing.T) {
 	upstream := Start(t, "")
 	s := newSite(t).configure("[reload]\nconfirm_within = \"1s\"\n"+bridgeTo, upstream.Address).start()
-	s.configure("") // the bridge is lost, and the setting with it
+	s.configure(logins) // the bridge is lost, and the setting with it
 	Eventually(t, "it has gone back", func() bool { return s.ReloadStatus().RolledBack })
 	s.awaitBridge("connected")
+	Equal(t, "going back lets in the anonymous", s.greet("c"), wire.NotAuthorized)
+}
+
+func TestARestartWithARefusedFileRunsWhatRan(t *testing.T) {
+	s := newSite(t).configure(byHand + logins).start()
+	says(t, fmt.Sprint(s.configure("oops").Reload()), "weir.toml:3")
+	says(t, s.start().ReloadStatus().Error, "weir.toml:3")
+	Equal(t, "anonymous", s.greet("c"), wire.NotAuthorized)
+	s.mqtt("ann", "ann")
+	s.stop()
+	_, err := weir.StartFrom(s.configure("another mistake").source)
+	says(t, fmt.Sprint(err), "weir.toml:3")
+}
+
+func TestAnOrphanThatIsUsedAgainLosesAndLeaksNothing(t *testing.T) {
+	const defaults = guarded + byHand + "[queue_defaults]\nmax_age = \"1ms\"\n"
+	s := startGuarded(t, "user bob\ntopic #\ntopic deny secret/#", "[[queue]]\nname = \"audit\"\naddress = \"secret/#\"")
+	member := s.mqtt("root", "member", func(p *wire.Packet) { p.Properties.ReceiveMaximum = 1 }).Subscribe("$share/g/jobs", 1)
+	for _, topic := range []string{"secret/a", "jobs", "jobs"} {
+		s.mqtt("root", "root").Publish(Text(topic, 1, topic))
+	}
+	member.Message()
+	s.configure(defaults + "[[queue]]\nname = \"jobs\"").reload()
+	Equal(t, "what a group held when a queue took its place", s.queue("$share/g/jobs").Depth, 2)
+	s.stomp("bob").Subscribe("/queue/audit").Send("/queue/audit", "bob's").Take("bob's")
+	s.start().stomp("root").Subscribe("/queue/audit").Take("secret/a")
 }
 
 func TestPausingAndSwitchingABridge(t *testing.T) {
