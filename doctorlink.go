@@ -24,6 +24,8 @@ import (
 	"weir/internal/pki"
 )
 
+const goodbye = time.Second
+
 // serverProbe checks one server of a bridge, and stops at the first step that fails.
 type serverProbe struct {
 	findings
@@ -154,6 +156,10 @@ func (p *serverProbe) secure(ctx context.Context, conn net.Conn) bool {
 		result, advice := p.explainTLS(cmp.Or(context.Cause(ctx), err))
 		p.add(Failed, "TLS", advice, "%s", result)
 		return false
+	}
+	// Without a goodbye the server would log an error.
+	if secure.SetDeadline(time.Now().Add(goodbye)) == nil && secure.CloseWrite() == nil {
+		_, _ = io.Copy(io.Discard, secure) // until the server closes, or the deadline
 	}
 	state := secure.ConnectionState()
 	first := slices.MinFunc(state.VerifiedChains[0], byEnd)

@@ -148,16 +148,6 @@ topic plant/+/alarm out 2
 	atCentre.Publish(Retained("sites/7/cmd/stop", "now"))
 	Equal(t, "topic", hmi.Take("now").Topic, "cmd/stop")
 
-	for _, address := range []string{secure, centre} {
-		Equal(t, "a revoked certificate is refused at "+address, tool(t, "mosquitto_pub", address, client("stolen")+"-t plant/stolen/a -m 1").Run() != nil, true)
-	}
-	Equal(t, "an anonymous client is refused", tool(t, "mosquitto_pub", plain, "-t a -m 1").Run() != nil, true)
-	verify := []string{"verify", "-x509_strict", "-crl_check", "-CAfile", in("@ca.pem"), "-CRLfile", in("@crl.pem")}
-	succeed(t, "openssl", append(verify, "-purpose", "sslserver", "-verify_ip", host, in("@server.pem"))...)
-	succeed(t, "openssl", append(verify, "-purpose", "sslclient", in("@press.pem"))...)
-	out, _ := exec.Command("openssl", append(verify, in("@stolen.pem"))...).CombinedOutput()
-	Equal(t, "OpenSSL sees the revocation", strings.Contains(string(out), "certificate revoked"), true)
-
 	// The doctor finds the first server down, and disturbs neither link.
 	out, err := exec.Command(binary, "doctor", "--json", "--config", filepath.Join(p.Dir, "config")).Output()
 	var diagnosis struct{ Findings []weir.Finding }
@@ -167,4 +157,14 @@ topic plant/+/alarm out 2
 	for _, b := range Must(p.Status())(t).Bridges {
 		Equal(t, b.Name, fmt.Sprint(b.State, b.Connects), bridge.Connected+"1")
 	}
+
+	for _, address := range []string{secure, centre} {
+		Equal(t, "a revoked certificate is refused at "+address, tool(t, "mosquitto_pub", address, client("stolen")+"-t plant/stolen/a -m 1").Run() != nil, true)
+	}
+	Equal(t, "an anonymous client is refused", tool(t, "mosquitto_pub", plain, "-t a -m 1").Run() != nil, true)
+	verify := []string{"verify", "-x509_strict", "-crl_check", "-CAfile", in("@ca.pem"), "-CRLfile", in("@crl.pem")}
+	succeed(t, "openssl", append(verify, "-purpose", "sslserver", "-verify_ip", host, in("@server.pem"))...)
+	succeed(t, "openssl", append(verify, "-purpose", "sslclient", in("@press.pem"))...)
+	out, _ = exec.Command("openssl", append(verify, in("@stolen.pem"))...).CombinedOutput()
+	Equal(t, "OpenSSL sees the revocation", strings.Contains(string(out), "certificate revoked"), true)
 }
