@@ -21,6 +21,8 @@ const (
 	fleetSize = 5000
 	// fleetAtOnce is how many of the fleet are busy at a time.
 	fleetAtOnce = 100
+	// settling is time for the last commit to go.
+	settling = 4 * time.Second
 )
 
 func (b *bench) sensorRows(binary string) []row {
@@ -105,21 +107,17 @@ func (f *fleet) publish(url string, duration time.Duration) (rate float64, err e
 // for each sensor that then wakes in both ways, and sleeps again.
 func (f *fleet) wake(gateway *rig.Process) (float64, error) {
 	_, err := f.each(func(i int) error { return f.sensors[i].Sleep(time.Hour) })
-	var before int64
-	for last := int64(-1); before != last && err == nil; { // until the last commit has gone
-		last = before
-		time.Sleep(2 * time.Second)
-		before, err = gateway.Written()
-	}
+	time.Sleep(settling)
+	before, beforeErr := gateway.Written()
 	if err == nil {
 		_, err = f.each(func(i int) error {
 			s := f.sensors[i]
 			return errors.Join(s.Wake(), s.Connect(), s.Sleep(time.Hour))
 		})
 	}
-	time.Sleep(2 * time.Second)
+	time.Sleep(settling)
 	after, afterErr := gateway.Written()
-	return float64(after-before) / fleetSize, errors.Join(err, afterErr)
+	return float64(after-before) / fleetSize, errors.Join(err, beforeErr, afterErr)
 }
 
 func (b *bench) fleet(binary string) ([]float64, error) {

@@ -243,6 +243,18 @@ func TestAHandshakeSurvivesTheLossOfEachFlight(t *testing.T) {
 	Equal(t, "handshakes", g.handshakes(), "6, 1 resumed, 0 failed")
 }
 
+func TestAHandshakeSurvivesCopiesAndReordering(t *testing.T) {
+	t.Parallel()
+	g := startSecureSite(t, unhurried, "")
+	for i, fate := range []rig.Fate{rig.Repeat, rig.Delay} {
+		relay := startRelay(t, g.dtls)
+		relay.Judge(func(bool, []byte) rig.Fate { return fate })
+		s := g.secureSensor(relay.Address, dtls.WithMTU(60)).Connect(fmt.Sprint(i), true)
+		s.Publish(s.Message(s.Register("up"), 2, "x"))
+	}
+	Equal(t, "handshakes", g.handshakes(), "2, 0 resumed, 0 failed")
+}
+
 func TestKeysAreReloadedAndNameTheUser(t *testing.T) {
 	t.Parallel()
 	acl := filepath.Join(t.TempDir(), "acl")

@@ -85,7 +85,7 @@ func (r *Relay) Mangle(seed uint64) {
 }
 
 // LoseEachFlightOnce drops the first sending of each flight of a server's DTLS
-// handshake, and repeats every other datagram.
+// handshake.
 func (r *Relay) LoseEachFlightOnce() {
 	const handshake, epoch, messageType = 22, 4, 13
 	seen := map[[2]byte]bool{}
@@ -95,7 +95,7 @@ func (r *Relay) LoseEachFlightOnce() {
 			flight[1] = datagram[messageType]
 		}
 		if up || datagram[epoch] != 0 || seen[flight] {
-			return Repeat
+			return Pass
 		}
 		seen[flight] = true
 		return Drop

@@ -3,11 +3,13 @@ package datagram
 import (
 	"container/list"
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/pion/dtls/v3/pkg/protocol"
 	"github.com/pion/dtls/v3/pkg/protocol/alert"
+	"github.com/pion/dtls/v3/pkg/protocol/recordlayer"
 )
 
 // credentials is Credentials, and when they were proved.
@@ -51,15 +53,10 @@ func (a *association) overhead() int {
 func (a *association) send(kind protocol.ContentType, content []byte) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if a.ended {
-		return
+	if !a.ended && a.sequence <= recordlayer.MaxSequenceNumber {
+		a.listener.write(a.at, a.seal(kind, a.sequence, a.peerID, content))
+		a.sequence++
 	}
-	sealed, err := a.seal(kind, a.sequence, a.peerID, content)
-	if a.sequence++; err != nil {
-		a.listener.counters.Drop(Unsent)
-		return
-	}
-	a.listener.write(a.at, sealed)
 }
 
 func (a *association) notify() {
@@ -159,8 +156,8 @@ func (l *Listener) decrypt(from route, r record, live bool) bool {
 	if a == nil || a.hasID != (r.kind() == withConnectionID) { // RFC 9146 §3
 		return false
 	}
-	l.scratch = append(l.scratch[:0], r...)
-	kind, content, ok := a.open(l.scratch)
+	l.scratch = slices.Grow(l.scratch, len(r))
+	kind, content, ok := a.open(l.scratch, r)
 	if !ok {
 		return false
 	}

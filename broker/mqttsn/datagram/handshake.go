@@ -276,7 +276,7 @@ func (h *handshake) derive() (err error) {
 	if h.master == nil || h.suite == 0 {
 		return errors.New("no keys were agreed")
 	}
-	if h.result.aead == nil {
+	if h.result.keySize == 0 {
 		h.result.protection, err = newProtection(h.suite, h.master, h.random[:], h.serverRandom[:])
 	}
 	return err
@@ -291,7 +291,7 @@ func (h *handshake) checkKey() {
 	if h.finished == nil || a.key == nil || h.derive() != nil {
 		return
 	}
-	_, _, ok := a.open(h.finished)
+	_, _, ok := a.open(nil, h.finished)
 	if h.finished = nil; ok {
 		return
 	}

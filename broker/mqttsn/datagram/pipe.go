@@ -19,7 +19,7 @@ func (p pipe) ReadFrom(buf []byte) (int, net.Addr, error) {
 		p.mu.Lock()
 		defer p.mu.Unlock()
 		if a := p.result; r.epoch() == 1 && (r.kind() == handshakeRecord && !a.hasID || r.kind() == withConnectionID && r.id() == a.id) {
-			p.finished = bytes.Clone(r)
+			p.finished = r
 		}
 		return copy(buf, r), net.UDPAddrFromAddrPort(p.at.remote), nil
 	case <-p.ctx.Done():

@@ -2,13 +2,16 @@ package datagram
 
 import (
 	"bytes"
+	"crypto/aes"
+	"crypto/cipher"
 	"crypto/sha256"
 	"crypto/sha512"
 	"encoding/binary"
+	"math"
 	"slices"
 
 	"github.com/pion/dtls/v3"
-	"github.com/pion/dtls/v3/pkg/crypto/ciphersuite"
+	"github.com/pion/dtls/v3/pkg/crypto/ccm"
 	"github.com/pion/dtls/v3/pkg/crypto/prf"
 	"github.com/pion/dtls/v3/pkg/protocol"
 	"github.com/pion/dtls/v3/pkg/protocol/alert"
@@ -22,8 +25,9 @@ const (
 	applicationData  = protocol.ContentTypeApplicationData
 	withConnectionID = protocol.ContentTypeConnectionID
 
-	headerSize = recordlayer.FixedHeaderSize
-	nonceSize  = 8
+	headerSize          = recordlayer.FixedHeaderSize
+	idOffset            = headerSize - 2 // before the length
+	saltSize, nonceSize = 4, 8
 	// idSize is the size of the connection IDs that a listener gives out.
 	idSize = 6
 )
@@ -60,7 +64,7 @@ func (r record) epoch() uint16              { return binary.BigEndian.Uint16(r[3
 func (r record) sequence() uint64 {
 	return binary.BigEndian.Uint64(r[3:]) & recordlayer.MaxSequenceNumber
 }
-func (r record) id() connectionID { return connectionID(r[11:]) }
+func (r record) id() connectionID { return connectionID(r[idOffset:]) }
 
 // renumber sets the sequence number of a record of epoch 0, where nothing vouches for it.
 func (r record) renumber(sequence uint64) {
@@ -72,7 +76,7 @@ func plainRecord(kind protocol.ContentType, sequence uint64, content []byte) rec
 	r := make(record, headerSize, headerSize+len(content))
 	r[0], r[1], r[2] = byte(kind), protocol.Version1_2.Major, protocol.Version1_2.Minor
 	r.renumber(sequence)
-	binary.BigEndian.PutUint16(r[11:], uint16(len(content)))
+	binary.BigEndian.PutUint16(r[idOffset:], uint16(len(content)))
 	return append(r, content...)
 }
 
@@ -112,52 +116,71 @@ func suiteIDs(psk bool) (ids []dtls.CipherSuiteID) {
 	return ids
 }
 
-// aead is pion's protection of records.
-type aead interface {
-	Encrypt(*recordlayer.RecordLayer, []byte) ([]byte, error)
-	Decrypt(recordlayer.Header, []byte) ([]byte, error)
+// protection is the server's keys for epoch 1. A cipher is made for each record,
+// as keeping both would cost an association five times the memory.
+type protection struct {
+	suite
+	theirs, ours key
 }
 
-// protection is the server's keys for epoch 1.
-type protection struct {
-	aead
-	tagSize int
+// key is for one direction.
+type key struct {
+	secret [32]byte
+	salt   [saltSize]byte
 }
 
 // newProtection derives the keys of one of the suites: RFC 5246 §6.3.
 func newProtection(id dtls.CipherSuiteID, master, clientRandom, serverRandom []byte) (p protection, err error) {
-	const saltSize = 4
-	all := suites()
-	s, hash := all[slices.IndexFunc(all, func(s suite) bool { return s.id == id })], sha256.New
-	if s.gcm && s.keySize == 32 {
+	all, hash := suites(), sha256.New
+	if p.suite = all[slices.IndexFunc(all, func(s suite) bool { return s.id == id })]; p.gcm && p.keySize == 32 {
 		hash = sha512.New384
 	}
-	k, err := prf.GenerateEncryptionKeys(master, clientRandom, serverRandom, 0, s.keySize, saltSize, hash)
-	if err != nil {
-		return p, err
-	}
-	if p.tagSize = s.tagSize; s.gcm {
-		p.aead, err = ciphersuite.NewGCM(k.ServerWriteKey, k.ServerWriteIV, k.ClientWriteKey, k.ClientWriteIV)
-	} else {
-		p.aead, err = ciphersuite.NewCCM(ciphersuite.CCMTagLen(s.tagSize), k.ServerWriteKey, k.ServerWriteIV, k.ClientWriteKey, k.ClientWriteIV)
+	k, err := prf.GenerateEncryptionKeys(master, clientRandom, serverRandom, 0, p.keySize, saltSize, hash)
+	if err == nil {
+		copy(p.theirs.secret[:], k.ClientWriteKey)
+		copy(p.ours.secret[:], k.ServerWriteKey)
+		p.theirs.salt, p.ours.salt = [saltSize]byte(k.ClientWriteIV), [saltSize]byte(k.ServerWriteIV)
 	}
 	return p, err
 }
 
-// open authenticates a record, and decrypts it in place. It spoils one that fails.
-func (p protection) open(r record) (kind protocol.ContentType, content []byte, ok bool) {
-	var header recordlayer.Header
-	if kind = r.kind(); kind == changeCipherSpec { // which Decrypt would pass unchecked
-		return 0, nil, false
-	} else if kind == withConnectionID {
-		header.ConnectionID = r[11 : 11+idSize]
+// aead returns a cipher, and the nonce for a record's part of it: RFC 5288 §3, and RFC 6655 §3.
+func (p *protection) aead(k *key, explicit []byte) (aead cipher.AEAD, nonce []byte) {
+	block, _ := aes.NewCipher(k.secret[:p.keySize]) // none of these fails at the suites' sizes
+	if p.gcm {
+		aead, _ = cipher.NewGCM(block)
+	} else {
+		aead, _ = ccm.NewCCM(block, p.tagSize, saltSize+nonceSize)
 	}
-	plain, err := p.Decrypt(header, r)
-	if err != nil {
+	return aead, slices.Concat(k.salt[:], explicit)
+}
+
+// additionalData returns what is authenticated of a header, given without its
+// length: RFC 5246 §6.2.3.3, and RFC 9146 §5.3.
+func additionalData(header []byte, size int) []byte {
+	data := make([]byte, 0, len(header)+12)
+	if kind := header[0]; kind == byte(withConnectionID) {
+		data = append(append(binary.BigEndian.AppendUint64(data, math.MaxUint64), kind, byte(len(header)-idOffset)), header...)
+	} else {
+		data = append(append(data, header[3:idOffset]...), header[:3]...)
+	}
+	return binary.BigEndian.AppendUint16(data, uint16(size))
+}
+
+// open authenticates a record, and appends its content to dst.
+func (p *protection) open(dst []byte, r record) (kind protocol.ContentType, content []byte, ok bool) {
+	header := idOffset
+	if kind = r.kind(); kind == withConnectionID {
+		header += idSize
+	}
+	body := r[header+2:]
+	if len(body) < nonceSize+p.tagSize {
 		return 0, nil, false
 	}
-	if content = plain[header.Size():]; kind != withConnectionID {
-		return kind, content, true
+	aead, nonce := p.aead(&p.theirs, body[:nonceSize])
+	content, err := aead.Open(dst, nonce, body[nonceSize:], additionalData(r[:header], len(body)-nonceSize-p.tagSize))
+	if err != nil || kind != withConnectionID {
+		return kind, content, err == nil
 	}
 	if content = bytes.TrimRight(content, "\x00"); len(content) == 0 {
 		return 0, nil, false
@@ -165,18 +188,18 @@ func (p protection) open(r record) (kind protocol.ContentType, content []byte, o
 	return protocol.ContentType(content[len(content)-1]), content[:len(content)-1], true
 }
 
-// seal returns a record of epoch 1, for a peer that may have asked for a connection ID.
-func (p protection) seal(kind protocol.ContentType, sequence uint64, peerID, content []byte) ([]byte, error) {
-	layer := recordlayer.RecordLayer{Header: recordlayer.Header{ContentType: kind, Version: protocol.Version1_2, Epoch: 1, SequenceNumber: sequence}}
-	var trailer []byte
+// seal returns a record of epoch 1, for a peer that may have asked for a
+// connection ID. Its nonce is its number: RFC 9325 §7.2.1.
+func (p *protection) seal(kind protocol.ContentType, sequence uint64, peerID, content []byte) []byte {
 	if len(peerID) > 0 {
-		layer.Header.ContentType, layer.Header.ConnectionID, trailer = withConnectionID, peerID, []byte{byte(kind)}
+		kind, content = withConnectionID, append(slices.Clip(content), byte(kind))
 	}
-	header, err := layer.Header.Marshal() // it refuses a sequence number that has run out
-	if err != nil {
-		return nil, err
-	}
-	return p.Encrypt(&layer, slices.Concat(header, content, trailer))
+	size := nonceSize + len(content) + p.tagSize
+	r := append(make([]byte, 0, headerSize+len(peerID)+size), byte(kind), protocol.Version1_2.Major, protocol.Version1_2.Minor)
+	r = append(binary.BigEndian.AppendUint64(r, 1<<48|sequence), peerID...)
+	number, data := r[3:idOffset], additionalData(r, len(content))
+	aead, nonce := p.aead(&p.ours, number)
+	return aead.Seal(append(binary.BigEndian.AppendUint16(r, uint16(size)), number...), nonce, content, data)
 }
 
 // window refuses records that have been seen, or are too old to tell: RFC 6347 §4.1.2.6.
