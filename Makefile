@@ -4,7 +4,7 @@ LINT := bin/golangci-lint-$(LINT_VERSION)
 # Debian installs mosquitto outside the PATH of ordinary users.
 export PATH := $(PATH):/usr/sbin
 
-.PHONY: build run test test-386 test-interop test-disk lint demo bench clean
+.PHONY: build run test test-386 test-interop test-disk test-hostile torture soak fuzz lint demo bench clean
 
 build:
 	CGO_ENABLED=0 go build -trimpath -ldflags '-s -w -X weir.version=$(VERSION)' -o bin/weir ./cmd/weir
@@ -29,8 +29,12 @@ test-interop:
 test-disk:
 	go test -count=1 -timeout 2h -tags disk ./test/disk/...
 
+# Hostile and clumsy clients, against a gateway with 128 MiB.
+test-hostile:
+	go test -count=1 -timeout 30m -tags hostile $(FLAGS) ./test/hostile/...
+
 lint: $(LINT)
-	go vet -tags interop,disk,firmware ./...
+	go vet -tags interop,disk,firmware,hostile ./...
 	GOARCH=arm go vet ./...
 	$(LINT) run
 	test/interop/console/install

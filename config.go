@@ -19,6 +19,7 @@ type Config struct {
 	STOMP   STOMPConfig   `toml:"stomp"`
 	HTTP    HTTPConfig    `toml:"http"`
 	MQTTSN  MQTTSNConfig  `toml:"mqttsn"`
+	Limits  LimitsConfig  `toml:"limits"`
 	Auth    AuthConfig    `toml:"auth"`
 	Reload  ReloadConfig  `toml:"reload"`
 	// Listeners is the default ones if it is nil, and none if it is empty.

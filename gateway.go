@@ -22,6 +22,7 @@ import (
 	"weir/broker/mqtt"
 	"weir/broker/rest"
 	"weir/broker/stomp"
+	"weir/broker/transport"
 	"weir/storage"
 )
 
@@ -33,6 +34,7 @@ type Gateway struct {
 	maxMessage    int64
 
 	store   *storage.Store
+	budget  *transport.Budget
 	realm   *auth.Realm
 	broker  *broker.Broker
 	mqtt    *mqtt.Server
@@ -98,6 +100,8 @@ func (g *Gateway) open(p *plan) (listeners []*listener, err error) {
 	p = g.resume(p)
 	maps.Copy(g.stamps, p.stamps)
 	g.plan, g.maxMessage, g.realm = p, p.storage.MaxMessage, auth.NewRealm(p.policy, g.log)
+	g.budget = transport.NewBudget(max(8<<20, min(MemoryLimit()/8, 4*g.maxMessage)), g.log)
+	g.budget.SetMaxConnections(p.maxConnections)
 	core, sessions := p.broker, p.mqtt
 	core.Authority, sessions.Realm = g.realm, g.realm
 	if g.broker, err = broker.New(g.store, core); err != nil {

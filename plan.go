@@ -49,8 +49,9 @@ type plan struct {
 	listeners []listenerPlan
 	bridges   []bridgePlan
 
-	watch         bool
-	confirmWithin time.Duration
+	maxConnections int
+	watch          bool
+	confirmWithin  time.Duration
 	// fingerprint stands for the file's text and its bridges' files.
 	fingerprint string
 	files       map[string][]byte
@@ -175,6 +176,7 @@ func (p *plan) fill(file *ConfigFile) {
 	}
 	p.addQueues(c)
 	p.addAuth(c)
+	p.addLimits(c.Limits)
 	listeners := c.Listeners
 	if listeners == nil {
 		listeners = []ListenerConfig{{URL: DefaultMQTT}, {URL: DefaultSTOMP}, {URL: DefaultHTTP}}

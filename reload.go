@@ -113,6 +113,7 @@ func (g *Gateway) apply(p *plan) error {
 		return err
 	}
 	g.realm.Set(p.policy)
+	g.budget.SetMaxConnections(p.maxConnections)
 	g.store.SetMaxSize(p.storage.MaxSize)
 	err = g.broker.Reconfigure(p.broker)
 	g.mqtt.Regroup()

@@ -35,6 +35,8 @@ const DefaultMemory = 16 << 20
 type Options struct {
 	// Memory is the budget, in bytes, that all queues share. 0 is DefaultMemory.
 	Memory int64
+	// StateMemory is the budget for sessions, queues and subscriptions. 0 is no limit.
+	StateMemory int64
 	// Queues and Diverts are those of the configuration.
 	Queues  []DeclaredQueue
 	Diverts []Divert
@@ -86,6 +88,8 @@ type Broker struct {
 	router     router
 	fields     fields
 	resident   int64 // bytes of messages in memory
+	state      int64 // bytes of sessions, queues and subscriptions, but for the router's tree
+	holds      int64 // entries that consumers hold, and QoS 0 messages that wait
 	relieved   time.Duration
 	loads      ring.Ring[*window] // waiting for the pager
 	feeds      map[*Feed]struct{}

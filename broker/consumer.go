@@ -158,6 +158,7 @@ func (tx *Tx) hand(c *Consumer, l *lane, e Entry) Delivery {
 	c.jumble = c.count > 0 && (c.jumble || e.Seq <= c.held.At(c.held.Len()-1).seq)
 	c.held.Push(hold{e.Seq, e.Msg.Time, uint32(size), e.QoS(), true})
 	c.count++
+	tx.b.holds++
 	c.bytes += size
 	if e.Seq < l.written {
 		tx.evict(l, e.Seq)
@@ -182,13 +183,14 @@ func (c *Consumer) find(seq uint64) *hold {
 }
 
 // unhold takes an entry from its consumer, and returns its lane and size.
-func (c *Consumer) unhold(seq uint64) (l *lane, size int64, ok bool) {
+func (tx *Tx) unhold(c *Consumer, seq uint64) (l *lane, size int64, ok bool) {
 	h := c.find(seq)
 	if h == nil {
 		return nil, 0, false
 	}
 	l, size, h.live = c.q.laneOf(seq), int64(h.size), false
 	c.count--
+	tx.b.holds--
 	c.bytes -= size
 	l.held--
 	c.q.heldBytes -= size
@@ -208,7 +210,7 @@ func (c *Consumer) unhold(seq uint64) (l *lane, size int64, ok bool) {
 // Ack removes an entry that the consumer holds, and reports whether it did.
 // The removal rides on a later commit, unless Sync is called.
 func (tx *Tx) Ack(c *Consumer, seq uint64) bool {
-	l, size, ok := c.unhold(seq)
+	l, size, ok := tx.unhold(c, seq)
 	if ok {
 		tx.b.delivered(c.q)
 		tx.settle(l, seq, size)
@@ -229,7 +231,7 @@ func (tx *Tx) Drop(c *Consumer, seq uint64, cause Cause) {
 		c.q.counters.Delivered--
 		tx.b.totals.Delivered--
 		tx.b.count(c.q, cause, 1)
-	} else if l, size, ok := c.unhold(seq); ok {
+	} else if l, size, ok := tx.unhold(c, seq); ok {
 		tx.b.count(c.q, cause, 1)
 		tx.settle(l, seq, size)
 	}
@@ -238,7 +240,7 @@ func (tx *Tx) Drop(c *Consumer, seq uint64, cause Cause) {
 // Release gives a held entry back, to be delivered again from its old place.
 // That is not a failed attempt. A last value that has been replaced is dropped.
 func (tx *Tx) Release(c *Consumer, seq uint64) {
-	l, size, ok := c.unhold(seq)
+	l, size, ok := tx.unhold(c, seq)
 	if !ok {
 		return
 	}

@@ -41,6 +41,9 @@ func (tx *Tx) Pull(c *Consumer, credit Credit, out []Delivery) []Delivery {
 	}
 	q, start := c.q, len(out)
 	q.promised -= c.promised
+	if tx.b.swamped() {
+		credit.Entries = min(credit.Entries, few-c.count)
+	}
 	c.promised, c.window = 0, uint64(max(1, credit.Entries))
 	share := q.available()
 	if q.paused {

@@ -96,7 +96,8 @@ func (tx *Tx) enqueueVolatile(q *Queue, m *Message, grant *Grant) {
 		b.count(q, Offline, 1)
 		return
 	}
-	if q.volatileBytes > b.budget/2 || q.volatileBytes > b.budget/16 && b.resident > 2*b.budget {
+	if q.volatileBytes > b.budget/2 || q.volatileBytes > b.budget/16 && b.resident > 2*b.budget ||
+		q.volatile.Len() > few && b.swamped() && q.volatile.At(0).msg.receipt != m.receipt {
 		b.count(q, Slow, 1)
 		return
 	}
@@ -111,12 +112,14 @@ func (tx *Tx) pushVolatile(q *Queue, m *Message, grant *Grant) {
 	q.volatile.Push(volatile{slot{m, grant}, q.main.next})
 	q.volatileBytes += m.Size() + messageOverhead
 	q.counters.Accepted++
+	tx.b.holds++
 	tx.touch(q)
 }
 
 func (tx *Tx) popVolatile(q *Queue) Entry {
 	v := q.volatile.Pop()
 	tx.b.unref(v.msg)
+	tx.b.holds--
 	q.volatileBytes -= v.msg.Size() + messageOverhead
 	if q.crowded && q.volatileBytes < tx.b.budget/10 {
 		q.crowded = false

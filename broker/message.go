@@ -39,8 +39,11 @@ type Message struct {
 	receipt  *Receipt
 }
 
-// messageOverhead is about what a message costs in memory beyond its bytes.
-const messageOverhead = 128
+// About what a message costs in memory beyond its bytes, and then in each queue.
+const (
+	messageOverhead = 128
+	slotOverhead    = 24
+)
 
 // Priority returns the message's priority, from 0 to 9.
 func (m *Message) Priority() int { return int(m.priority) + DefaultPriority }

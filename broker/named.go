@@ -165,6 +165,11 @@ func (tx *Tx) open(def Definition, who *Principal) (*Queue, error) {
 	if q := tx.named(def.Name); q != nil || strings.HasPrefix(def.Address, TempPrefix) {
 		return q, nil
 	}
+	if who != nil {
+		if err := tx.AffordsQueue(def.Name, len(def.Address), true); err != nil {
+			return nil, err
+		}
+	}
 	if who != nil && tx.b.opts.Authority.Restricts() {
 		if err := tx.mayCreate(who, def); err != nil {
 			return nil, err
@@ -253,6 +258,9 @@ func (tx *Tx) Subscribe(name, address, filter string) (*Queue, error) {
 	}
 	switch {
 	case q == nil:
+		if err := tx.AffordsQueue(name, len(address)+selectorCost*len(filter), true); err != nil {
+			return nil, err
+		}
 	case q.named.Address == address && q.named.Selector == def.Selector && (def.Owner == nil || def.Owner.User == q.named.owner().User):
 		return q, nil
 	case len(q.consumers) > 0:

@@ -189,6 +189,9 @@ func (tx *Tx) selected(q *Queue, m *Message) []target {
 // deliver puts a message in its queues; if check is set, in those that have room.
 func (tx *Tx) deliver(r *routed, check bool) {
 	m := r.msg
+	if tx.entries += len(r.targets); len(r.targets) > messageOverhead/slotOverhead {
+		tx.Pin(int64(slotOverhead*len(r.targets)), 0)
+	}
 	if m.Retain {
 		if check && len(m.Payload) > 0 && !tx.storeHasRoom(m.Size()) {
 			tx.refuse(nil, ErrStoreFull)

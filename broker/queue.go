@@ -140,7 +140,7 @@ func (b *Broker) addQueue(name string) *Queue {
 	q := &Queue{name: name}
 	q.main.init(q, 0)
 	q.lanes = []*lane{&q.main}
-	b.queues[name] = q
+	b.queues[name], b.state = q, b.state+q.cost()
 	return q
 }
 
@@ -248,6 +248,7 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 	}
 	q.deleted = true
 	delete(tx.b.queues, q.name)
+	tx.b.state -= q.cost()
 	tx.SetPaused(q, false)
 	if q.extras == nil {
 		return

@@ -11,7 +11,7 @@ func (b *Broker) Reconfigure(opts Options) (err error) {
 	tx := b.Begin(nil)
 	b.opts.Queues, b.opts.Diverts, b.opts.Defaults = opts.Queues, opts.Diverts, opts.Defaults
 	b.opts.DeleteAfter, b.opts.DuplicateIDs = cmp.Or(opts.DeleteAfter, DefaultDeleteAfter), cmp.Or(opts.DuplicateIDs, DefaultDuplicateIDs)
-	b.router.diverts = opts.Diverts
+	b.router.diverts, b.opts.StateMemory = opts.Diverts, opts.StateMemory
 	var unindexed []*Queue
 	for _, q := range b.queues {
 		switch {

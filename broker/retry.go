@@ -34,7 +34,7 @@ type Rejection struct {
 // Reject counts a failed attempt against a held entry, which is then delivered
 // again or dead-lettered, as its queue's policy says.
 func (tx *Tx) Reject(c *Consumer, seq uint64, why Rejection) bool {
-	l, _, ok := c.unhold(seq)
+	l, _, ok := tx.unhold(c, seq)
 	if !ok {
 		return false
 	}

@@ -45,10 +45,11 @@ func (tx *Tx) Bind(q *Queue, binding Binding) {
 	if old := q.bindings[binding.Filter]; old != nil {
 		// Entries keep pointing to the old grant, so it cannot be overwritten.
 		r.remove(old)
+		tx.b.state -= old.cost()
 	}
 	slot := r.tree.Slot(binding.Filter)
 	added := &bound{binding, q, len(*slot)}
-	*slot = append(*slot, added)
+	*slot, tx.b.state = append(*slot, added), tx.b.state+added.cost()
 	if q.bindings == nil {
 		q.bindings = map[string]*bound{}
 	}
@@ -62,6 +63,7 @@ func (tx *Tx) Unbind(q *Queue, filter string) bool {
 		return false
 	}
 	tx.b.router.remove(old)
+	tx.b.state -= old.cost()
 	delete(q.bindings, filter)
 	tx.closeFeeds(q, filter)
 	return true

@@ -14,6 +14,7 @@ type Tx struct {
 	awaited bool // somebody waits to be told that it is done
 	// carrying is set once it has moved a message from one place to another.
 	carrying bool
+	entries  int // that its messages have become
 	plan     []routed
 	wakers   []Waker
 	touched  []*Queue // to offer to their consumers at End
@@ -60,6 +61,9 @@ func (tx *Tx) End() *Receipt {
 	b.txs.Put(tx)
 	return r
 }
+
+// Heavy reports whether the Tx has fanned out so much that its caller should end it, and go on in another.
+func (tx *Tx) Heavy() bool { return tx.entries > 1<<17 }
 
 // Then has End wake w.
 func (tx *Tx) Then(w Waker) { tx.wakers = append(tx.wakers, w) }

@@ -23,6 +23,7 @@ import (
 	"weir/broker/admin/console"
 	"weir/broker/auth"
 	"weir/broker/front"
+	"weir/broker/transport"
 )
 
 // Prefix starts the path of every call.
@@ -141,6 +142,9 @@ func (s *Server) identify(c *Request, door *auth.Door) (release func(), err erro
 	if door == nil {
 		c.By, c.Admin = c.Context().Value(peerKey{}).(string), true
 		return func() {}, nil
+	}
+	if err := transport.ConnOf(c.Request).Settle(); err != nil {
+		return nil, statusError{http.StatusServiceUnavailable, err}
 	}
 	if token, ok := strings.CutPrefix(c.Header.Get("Authorization"), "Bearer "); ok {
 		return s.sessions.resume(c, token)

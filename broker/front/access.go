@@ -11,10 +11,18 @@ import (
 
 // Admit lets in a connection's client, which gave this login, or says why not.
 func Admit(door *auth.Door, link *transport.Conn, login auth.Credentials) (*auth.Pass, error) {
+	if err := link.Settle(); err != nil {
+		return nil, crowded{err}
+	}
 	proved := link.Identity()
 	login.Chain, login.Key = proved.Chain, proved.Key
 	return door.Admit(link.Remote(), login)
 }
+
+// crowded is an auth.ErrBusy with a cause of its own.
+type crowded struct{ error }
+
+func (crowded) Is(target error) bool { return target == auth.ErrBusy }
 
 // Challenge asks an HTTP client for a login.
 const Challenge = `Basic realm="Weir", charset="UTF-8"`

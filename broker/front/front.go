@@ -9,6 +9,13 @@ import (
 	"weir/broker/transport"
 )
 
+// One turn of a Writer sends about this much, unless its transport.Gather is Small.
+const (
+	TurnMessages      = 1024
+	TurnBytes         = 1 << 20
+	SmallTurnMessages = 48
+)
+
 // Writer sends a connection's output.
 type Writer interface {
 	// Turn sends what there is. It reports whether there may be more, and

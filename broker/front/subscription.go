@@ -22,6 +22,8 @@ type Subscription struct {
 	NoLocal bool
 	// Acknowledged is set if the client acknowledges even QoS 0 messages.
 	Acknowledged bool
+	// Others is how many subscriptions the client has already.
+	Others int
 }
 
 // ParseSelector is selector.Parse, with an error for clients.
@@ -61,6 +63,10 @@ func Attach(tx *broker.Tx, s Subscription, waker broker.Waker) (a Attachment, er
 	}
 	if a.Private = q == nil; a.Private {
 		q = tx.Private(s.Owner, s.Acknowledged)
+		if err := tx.AffordsBinding(q, broker.Match{Filter: s.Address, Selector: s.Selector}, s.Others); err != nil {
+			tx.DeleteQueue(q)
+			return a, err
+		}
 		tx.Assign(q, s.Who)
 		tx.Bind(q, broker.Binding{Match: broker.Match{Filter: s.Address, Selector: s.Selector}, Grant: Grant(), NoLocal: s.NoLocal})
 		s.Terms = broker.Terms{}

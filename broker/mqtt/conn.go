@@ -47,6 +47,7 @@ type conn struct {
 	publishes int
 	readErr   error
 	inAliases map[uint16]string
+	aliased   int // the bytes of those
 	publisher broker.Publisher
 	writes    auth.Checker
 
@@ -80,11 +81,14 @@ func (c *conn) read() {
 	for err == nil {
 		if err = c.link.Receive(feed); err == nil {
 			err = c.handle()
+			c.link.Hold(c.in.Held())
 		}
 		if err == nil && c.session != nil && c.keepAlive > 0 {
 			c.link.SetReadDeadline(time.Now().Add(c.keepAlive))
 		}
 	}
+	c.in, c.whole = wire.Assembler{}, nil
+	c.link.Hold(0)
 	c.finish(err)
 }
 

@@ -124,6 +124,9 @@ func (c *conn) join(id string, hello wire.Hello, expiry uint32, ack *wire.Packet
 	if s != nil && !c.pass.MayTake(c.pass.Principal, *s.who) {
 		return &wire.Error{Reason: wire.NotAuthorized, Detail: "the client identifier has another user's session"}
 	}
+	if err := srv.affords(s, id, hello.Will, expiry > 0); err != nil {
+		return &wire.Error{Reason: wire.ServerUnavailable, Detail: err.Error()}
+	}
 	if s != nil && s.conn != nil { // [MQTT-3.1.4-3]
 		s.conn.end(&wire.Error{Reason: wire.SessionTakenOver})
 	}
@@ -162,6 +165,20 @@ func (c *conn) join(id string, hello wire.Hello, expiry uint32, ack *wire.Packet
 	c.Wake()
 	srv.log.Debug("an MQTT client connected", "client", id, "remote", c.link.Remote(), "session_present", present)
 	return nil
+}
+
+// affords reports why there is no memory for a client's will, or for its session if that is nil.
+func (srv *Server) affords(s *session, id string, will *wire.Message, durable bool) error {
+	var size int
+	if will != nil {
+		size = len(will.Topic) + len(will.Payload) + len(will.Props)
+	}
+	if s != nil && size <= max(s.charged, smallWill) {
+		return nil
+	}
+	tx := srv.broker.Begin(nil)
+	defer tx.End()
+	return tx.AffordsQueue(id, size, durable)
 }
 
 func newWill(hello wire.Hello) *will {

@@ -94,9 +94,12 @@ func (c *conn) resolveAlias(m *wire.Message) error {
 		return &wire.Error{Reason: wire.ProtocolError, Detail: fmt.Sprintf("topic alias %d has no topic", m.Alias)}
 	case m.Topic == "":
 		m.Topic = known
-	case c.inAliases == nil:
-		c.inAliases = map[uint16]string{m.Alias: strings.Clone(m.Topic)}
 	case m.Topic != known:
+		if c.aliased += len(m.Topic) - len(known); c.aliased > maxAliased {
+			return &wire.Error{Reason: wire.QuotaExceeded, Detail: fmt.Sprintf("the topics of aliases are over %d bytes together", maxAliased)}
+		} else if c.inAliases == nil {
+			c.inAliases = map[uint16]string{}
+		}
 		c.inAliases[m.Alias] = strings.Clone(m.Topic)
 	}
 	return nil
@@ -130,34 +133,34 @@ func (c *conn) transact(act func(*broker.Tx, *session) error) error {
 }
 
 // apply routes a batch's messages and takes its acknowledgements.
-func (c *conn) apply(b *batch) error {
-	if len(b.steps) == 0 {
-		return nil
-	}
+func (c *conn) apply(b *batch) (err error) {
 	steps, messages := b.steps, b.messages
 	b.steps, b.messages = steps[:0], messages[len(messages):]
-	return c.transact(func(tx *broker.Tx, _ *session) (err error) {
-		if len(messages) > 0 {
-			tx.Pin(int64(b.pinned), len(messages))
-		}
-		for i := 0; i < len(steps) && err == nil; i++ {
-			switch step := steps[i]; step.Type {
-			case wire.Publish:
-				err, messages = c.publish(tx, &messages[0], step.ID), messages[1:]
-			case deniedPublish:
-				c.deny(step)
-			case wire.Puback:
-				c.acknowledge(tx, step)
-			case wire.Pubrec:
-				c.received(tx, step)
-			case wire.Pubrel:
-				c.release(tx, step.ID)
-			case wire.Pubcomp:
-				c.complete(tx, step.ID)
+	for len(steps) > 0 && err == nil {
+		err = c.transact(func(tx *broker.Tx, _ *session) (err error) {
+			if len(messages) > 0 {
+				tx.Pin(int64(b.pinned), len(messages))
 			}
-		}
-		return err
-	})
+			for ; len(steps) > 0 && err == nil && !tx.Heavy(); steps = steps[1:] {
+				switch step := steps[0]; step.Type {
+				case wire.Publish:
+					err, messages = c.publish(tx, &messages[0], step.ID), messages[1:]
+				case deniedPublish:
+					c.deny(step)
+				case wire.Puback:
+					c.acknowledge(tx, step)
+				case wire.Pubrec:
+					c.received(tx, step)
+				case wire.Pubrel:
+					c.release(tx, step.ID)
+				case wire.Pubcomp:
+					c.complete(tx, step.ID)
+				}
+			}
+			return err
+		})
+	}
+	return err
 }
 
 func (c *conn) publish(tx *broker.Tx, m *broker.Message, id uint16) error {

@@ -4,13 +4,12 @@ import (
 	"sync"
 
 	"weir/broker"
+	"weir/broker/front"
 	"weir/broker/mqtt/wire"
+	"weir/broker/transport"
 )
 
 const (
-	// One turn of the writer sends about this much.
-	turnMessages = 1024
-	turnBytes    = 1 << 20
 	// sharedWindow is how many messages of a group one member holds at most,
 	// so that a slow member leaves the rest to the others.
 	sharedWindow = 64
@@ -18,20 +17,35 @@ const (
 
 // turn is the writer's scratch space.
 type turn struct {
-	pulled      [turnMessages]broker.Delivery
-	ids         [turnMessages]uint16
+	pulled      []broker.Delivery
+	ids         []uint16
+	bytes       int64
 	count, most int
 	from        *broker.Consumer
 	now         int64
 	changed     bool // something was pulled, if only to be moved or dropped
 }
 
-var turns = sync.Pool{New: func() any { return new(turn) }}
+func newTurn(messages int, bytes int64) *turn {
+	return &turn{pulled: make([]broker.Delivery, messages), ids: make([]uint16, messages), bytes: bytes}
+}
+
+var (
+	turns      = sync.Pool{New: func() any { return newTurn(front.TurnMessages, front.TurnBytes) }}
+	smallTurns = sync.Pool{New: func() any { return newTurn(front.SmallTurnMessages, transport.SmallTurn) }}
+)
+
+func turnPool(small bool) *sync.Pool {
+	if small {
+		return &smallTurns
+	}
+	return &turns
+}
 
 func (t *turn) giveBack() {
 	clear(t.pulled[:t.count])
 	t.count, t.from, t.changed = 0, nil, false
-	turns.Put(t)
+	turnPool(len(t.pulled) < front.TurnMessages).Put(t)
 }
 
 type sharedDelivery struct {
@@ -63,13 +77,14 @@ func (c *conn) takeReplies(out []byte) []byte {
 
 // Turn implements front.Writer.
 func (c *conn) Turn() (more, over bool) {
-	g, t, s := c.link.Gather(), turns.Get().(*turn), c.session
+	g, s := c.link.Gather(), c.session
+	t := turnPool(g.Small).Get().(*turn)
 	s.mu.Lock()
 	g.Out = c.takeReplies(g.Out)
 	if over = c.over; over && c.greeted {
 		g.Out = append(g.Out, c.farewell...)
 	} else if !over && c.Holding == 0 {
-		c.pull(t, turnMessages)
+		c.pull(t, len(t.pulled))
 	}
 	s.mu.Unlock()
 
@@ -105,7 +120,7 @@ func (c *conn) pull(t *turn, most int) {
 	c.nextSource = (c.nextSource + 1) % sources
 	for i := 0; i < sources && t.count == 0; i++ {
 		held, _ := tx.Held(c.consumer)
-		credit := broker.Credit{Entries: c.window - held - s.releasing - len(c.shared), Bytes: turnBytes} // [MQTT-3.3.4-9]
+		credit := broker.Credit{Entries: c.window - held - s.releasing - len(c.shared), Bytes: t.bytes} // [MQTT-3.3.4-9]
 		if source := (c.nextSource + i) % sources; source == 0 {
 			credit.Span, credit.Since = ownIDs, s.oldestRelease()
 			c.pullFrom(tx, t, c.consumer, nil, credit)

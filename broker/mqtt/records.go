@@ -34,6 +34,11 @@ func encode[T state | subscription](record T) []byte {
 // save stores the session's state, if it has any worth keeping, and reports
 // whether that changed the store.
 func (s *session) save(tx *broker.Tx) (changed bool) {
+	tx.Charge(-s.charged)
+	if s.charged = 0; !s.ended && s.Will != nil {
+		s.charged = len(s.Will.Topic) + len(s.Will.Payload) + len(s.Will.Props)
+		tx.Charge(s.charged)
+	}
 	keep := !s.ended && (s.Durable || s.Will != nil)
 	if keep {
 		tx.Put(sessionKey+s.id, encode(s.state))

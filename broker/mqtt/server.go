@@ -37,6 +37,9 @@ const (
 	MaxClientID = 4096
 
 	topicAliases = 256
+	// smallWill is one that a session may always have.
+	smallWill  = 1 << 10
+	maxAliased = 64 << 10
 	// maxConnectSize is above a CONNECT with every field at its longest.
 	maxConnectSize = 512 << 10
 )

@@ -25,10 +25,11 @@ type session struct {
 	mu   sync.Mutex
 	conn *conn
 	state
-	saved  bool // the store has its state
-	ended  bool
-	timer  *time.Timer
-	shares []*share
+	saved   bool // the store has its state
+	ended   bool
+	charged int // to the broker, for its will
+	timer   *time.Timer
+	shares  []*share
 
 	// incoming holds the QoS 2 messages that the client has not yet released.
 	incoming map[uint16]struct{}

@@ -143,6 +143,11 @@ func (c *conn) subscribeTo(f wire.Filter, properties []wire.UserProperty) (wire.
 			}
 		}
 		previous, existed := s.subscription(tx, name)
+		if !existed || previous.Selector != sub.Selector {
+			if err := tx.AffordsBinding(s.queue, broker.Match{Filter: name, Selector: filter}, len(s.shares)); err != nil {
+				return &wire.Error{Reason: wire.QuotaExceeded, Detail: err.Error()}
+			}
+		}
 		if s.Durable && (!existed || previous != sub) {
 			if tx.Failure() != nil {
 				return &wire.Error{Reason: wire.QuotaExceeded, Detail: "the store cannot write"}

@@ -16,6 +16,7 @@ import (
 	"weir/broker"
 	"weir/broker/auth"
 	"weir/broker/front"
+	"weir/broker/transport"
 )
 
 // bodyTimeout is how long a request's body may take to arrive.
@@ -81,7 +82,7 @@ func (srv *Server) readBody(w http.ResponseWriter, r request) ([]byte, error) {
 		return nil, tooLarge
 	}
 	_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(bodyTimeout)) // a real connection takes one
-	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, srv.opts.MaxBodySize))
+	body, err := transport.ConnOf(r.Request).ReadAll(http.MaxBytesReader(w, r.Body, srv.opts.MaxBodySize))
 	if errors.As(err, new(*http.MaxBytesError)) {
 		return nil, tooLarge
 	}

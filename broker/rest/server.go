@@ -128,7 +128,7 @@ func statusOf(err error) int {
 	switch {
 	case errors.As(err, &f):
 		return f.status
-	case errors.Is(err, broker.ErrStoreFull), errors.Is(err, broker.ErrQueueFull):
+	case errors.Is(err, broker.ErrStoreFull), errors.Is(err, broker.ErrQueueFull), errors.Is(err, broker.ErrStateFull):
 		return http.StatusInsufficientStorage
 	case errors.Is(err, auth.ErrDenied), errors.Is(err, broker.ErrNotYours):
 		return http.StatusForbidden

@@ -110,10 +110,14 @@ func (c *conn) read() {
 			err = mistake{error: errors.New("no CONNECT came in time")}
 		} else if err != nil {
 			err = fmt.Errorf("%w: %w", errLost, err)
-		} else if err = c.handle(); err == nil && c.silence > 0 {
-			c.link.SetReadDeadline(time.Now().Add(c.silence))
+		} else if err = c.handle(); err == nil {
+			if c.link.Hold(c.in.Held() + c.staged); c.silence > 0 {
+				c.link.SetReadDeadline(time.Now().Add(c.silence))
+			}
 		}
 	}
+	c.in, c.transactions = frame.Reader{}, nil
+	c.link.Hold(0)
 	var bad mistake
 	errors.As(err, &bad)
 	if c.end(err, bad.receipt); c.connected {

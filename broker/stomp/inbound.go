@@ -187,7 +187,7 @@ func envelopes(steps []step) (props int64) {
 }
 
 // apply acts on the steps that have been parsed.
-func (c *conn) apply() error {
+func (c *conn) apply() (err error) {
 	steps := c.steps
 	if len(steps) == 0 {
 		return nil
@@ -199,22 +199,24 @@ func (c *conn) apply() error {
 		c.steps = steps[:0]
 	}()
 	pinned := envelopes(steps) + int64(c.in.Size)
-	return c.transact(func(tx *broker.Tx) error {
-		tx.Pin(pinned, len(steps))
-		for i := range steps {
-			s := &steps[i]
-			if s.isSend {
-				if err := tx.Send(s.to); err != nil {
-					return mistake{fmt.Errorf("the message was refused: %w", err), s.receipt}
+	for left := steps; len(left) > 0 && err == nil; {
+		err = c.transact(func(tx *broker.Tx) error {
+			for tx.Pin(pinned, len(left)); len(left) > 0 && !tx.Heavy(); left = left[1:] {
+				s := &left[0]
+				if s.isSend {
+					if err := tx.Send(s.to); err != nil {
+						return mistake{fmt.Errorf("the message was refused: %w", err), s.receipt}
+					}
+					c.waits = c.waits || s.message.QoS > 0
+				} else if !s.idle {
+					c.settle(tx, s)
 				}
-				c.waits = c.waits || s.message.QoS > 0
-			} else if !s.idle {
-				c.settle(tx, s)
+				c.confirm(tx, s.receipt, !s.isSend && !s.idle)
 			}
-			c.confirm(tx, s.receipt, !s.isSend && !s.idle)
-		}
-		return nil
-	})
+			return nil
+		})
+	}
+	return err
 }
 
 // stage keeps a step for a transaction.

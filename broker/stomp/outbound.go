@@ -13,13 +13,7 @@ import (
 	"weir/broker/transport"
 )
 
-const (
-	// One turn of the writer sends about this much.
-	turnMessages = 1024
-	turnBytes    = 1 << 20
-)
-
-var turns = sync.Pool{New: func() any { return new([turnMessages]broker.Delivery) }}
+var turns = sync.Pool{New: func() any { return new([front.TurnMessages]broker.Delivery) }}
 
 // Wake implements broker.Waker. It starts the writer unless it is running.
 func (c *conn) Wake() {
@@ -30,13 +24,20 @@ func (c *conn) Wake() {
 
 // Turn implements front.Writer.
 func (c *conn) Turn() (more, over bool) {
-	g, scratch := c.link.Gather(), turns.Get().(*[turnMessages]broker.Delivery)
+	g, bytes := c.link.Gather(), int64(front.TurnBytes)
 	var s *subscription
-	var pulled []broker.Delivery
+	var pulled, scratch []broker.Delivery
+	if g.Small {
+		scratch, bytes = make([]broker.Delivery, 0, front.SmallTurnMessages), transport.SmallTurn
+	} else {
+		pooled := turns.Get().(*[front.TurnMessages]broker.Delivery)
+		defer turns.Put(pooled)
+		scratch = pooled[:0]
+	}
 	c.mu.Lock()
 	g.Out, _ = c.Take(g.Out)
 	if over = c.over && len(c.Pending) == 0; !c.over {
-		s, pulled = c.pull(scratch[:0])
+		s, pulled = c.pull(scratch, bytes)
 	}
 	c.mu.Unlock()
 
@@ -56,7 +57,6 @@ func (c *conn) Turn() (more, over bool) {
 		c.sent(s, !failed)
 	}
 	clear(pulled)
-	turns.Put(scratch)
 	if over = over || failed || c.cut.Load(); over {
 		close(c.finished)
 	}
@@ -79,7 +79,7 @@ func (c *conn) sent(s *subscription, written bool) {
 }
 
 // pull takes messages for the next subscription that has any.
-func (c *conn) pull(out []broker.Delivery) (*subscription, []broker.Delivery) {
+func (c *conn) pull(out []broker.Delivery, turnBytes int64) (*subscription, []broker.Delivery) {
 	for range c.subs {
 		c.nextSub = (c.nextSub + 1) % len(c.subs)
 		s := c.subs[c.nextSub]

@@ -112,7 +112,7 @@ func (c *conn) subscribe(f *frame.Frame) error {
 	}
 	s.selector = filter.String()
 	request := front.Subscription{
-		Destination: to, Durable: durable, Owner: c.id, Acknowledged: s.mode != ackAuto,
+		Destination: to, Durable: durable, Owner: c.id, Acknowledged: s.mode != ackAuto, Others: len(c.byID),
 		Terms:   broker.Terms{Selector: filter, Exclusive: f.Get("activemq.exclusive") == "true", Who: &c.pass.Principal},
 		NoLocal: f.Get("no-local", "activemq.noLocal") == "true",
 	}
@@ -198,7 +198,9 @@ func (c *conn) openTemporary(tx *broker.Tx, s *subscription, terms broker.Terms)
 		return "", err
 	}
 	if q == nil {
-		if c.temporaries == nil {
+		if err := tx.Affords(len(at), len(c.temporaries) == 0, true); err != nil {
+			return "", err
+		} else if c.temporaries == nil {
 			c.temporaries = map[string]*broker.Queue{}
 		}
 		q = tx.Private(c.id, true)

@@ -41,10 +41,11 @@ type Conn struct {
 	frame  io.Reader // the rest of a WebSocket message
 	peer   Peer      // in place of all those
 
-	borrowed *buffer
-	filled   int
-	readErr  error
-	readOnce func(fd uintptr) bool // kept, as making it would allocate on each read
+	borrowed   *buffer
+	filled     int
+	wroteLarge bool // the writer's last turn was over a buffer
+	readErr    error
+	readOnce   func(fd uintptr) bool // kept, as making it would allocate on each read
 }
 
 // socket is a TCP connection whose reads can be told not to wait, so that the
@@ -54,6 +55,7 @@ type socket struct {
 	raw     syscall.RawConn
 	noWait  bool
 	traffic *atomic.Int64
+	account
 }
 
 func newSocket(conn *net.TCPConn) (*socket, error) {
@@ -86,6 +88,9 @@ func (s *socket) Write(p []byte) (int, error) {
 // count meters bytes, with an estimate of the TCP and IP headers around them.
 func (s *socket) count(n int) int {
 	const segment, headers = 1400, 52
+	if n > 0 && !s.heard.Load() {
+		s.heard.Store(true)
+	}
 	if s.traffic != nil && n > 0 {
 		s.traffic.Add(int64(n + headers*(1+n/segment)))
 	}
@@ -128,10 +133,10 @@ func (c *Conn) Receive(use func([]byte)) (err error) {
 }
 
 func (c *Conn) readSocket(fd uintptr) bool {
-	buf := borrow()
-	n, err := syscall.Read(int(fd), buf[:])
+	buf, size := borrow(), c.socket.readSize()
+	n, err := syscall.Read(int(fd), buf[:size])
 	for errors.Is(err, syscall.EINTR) {
-		n, err = syscall.Read(int(fd), buf[:])
+		n, err = syscall.Read(int(fd), buf[:size])
 	}
 	if n > 0 {
 		c.borrowed, c.filled = buf, c.socket.count(n)
@@ -157,8 +162,8 @@ func (c *Conn) readTLS() error {
 	c.borrowed = borrow()
 	c.filled = copy(c.borrowed[:], first[:])
 	c.socket.noWait = true
-	for err == nil && c.filled < bufferSize {
-		n, err = c.tls.Read(c.borrowed[c.filled:])
+	for size := c.socket.readSize(); err == nil && c.filled < size; {
+		n, err = c.tls.Read(c.borrowed[c.filled:size])
 		c.filled += n
 	}
 	c.socket.noWait = false
@@ -190,7 +195,7 @@ func (c *Conn) readWebSocket() error {
 		return err
 	}
 	c.borrowed = borrow()
-	n, err := c.frame.Read(c.borrowed[:])
+	n, err := c.frame.Read(c.borrowed[:c.socket.readSize()])
 	if c.filled = n; errors.Is(err, io.EOF) {
 		c.frame, err = nil, nil
 	}

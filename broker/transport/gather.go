@@ -3,30 +3,54 @@ package transport
 import (
 	"net"
 	"sync"
+	"time"
 )
 
 // copyLimit is the size from which a body is cheaper to point to than to copy.
 const copyLimit = 16 << 10
+
+// SmallTurn is the size of a turn that is Small.
+const SmallTurn = 8 << 10
 
 // Gather collects packets for a connection, to send in as few writes as it can.
 type Gather struct {
 	// Out is where packets are appended.
 	Out []byte
 
-	conn  *Conn
-	buf   *buffer
-	parts net.Buffers
-	taken int // the bytes of Out that parts has
-	err   error
+	// Small is set if the turn should take no more than SmallTurn, as many writers are waiting for their readers.
+	Small bool
+
+	conn   *Conn
+	bodies int // the bytes that parts points to
+	buf    *buffer
+	small  *smallBuffer
+	parts  net.Buffers
+	taken  int // the bytes of Out that parts has
+	err    error
 }
+
+type smallBuffer = [SmallTurn * 5 / 4]byte
+
+var smallBuffers = sync.Pool{New: func() any { return new(smallBuffer) }}
 
 var gathers = sync.Pool{New: func() any { return new(Gather) }}
 
 // Gather starts a batch of writes, which Finish must end.
 func (c *Conn) Gather() *Gather {
 	g := gathers.Get().(*Gather)
-	g.conn, g.buf = c, borrow()
-	g.Out = g.buf[:0]
+	if b := c.socket.budget; b != nil {
+		for began := time.Now(); c.wroteLarge && b.spent.Load() && time.Since(began) < 2*reapInterval; {
+			time.Sleep(reapInterval / 20)
+		}
+		g.Small = b.writers.Add(1) > manyWriters
+	}
+	if g.conn, c.wroteLarge = c, false; !g.Small {
+		g.buf = borrow()
+		g.Out = g.buf[:0]
+	} else {
+		g.small = smallBuffers.Get().(*smallBuffer)
+		g.Out = g.small[:0]
+	}
 	return g
 }
 
@@ -35,7 +59,7 @@ func (g *Gather) Body(body []byte) {
 	if len(body) < copyLimit || g.framed() {
 		g.Out = append(g.Out, body...)
 	} else {
-		g.parts, g.taken = append(g.parts, g.Out[g.taken:], body), len(g.Out)
+		g.parts, g.taken, g.bodies = append(g.parts, g.Out[g.taken:], body), len(g.Out), g.bodies+len(body)
 	}
 }
 
@@ -53,6 +77,11 @@ func (g *Gather) flush() {
 	if len(g.Out) > g.taken {
 		g.parts = append(g.parts, g.Out[g.taken:])
 	}
+	if g.bodies > bufferSize {
+		g.conn.wroteLarge = true
+		g.conn.socket.holdWrite(g.bodies)
+		defer g.conn.socket.holdWrite(0)
+	}
 	if c, parts := g.conn, g.parts; len(parts) > 1 && c.ws == nil && c.tls == nil && g.err == nil {
 		_, g.err = g.parts.WriteTo(c.socket.TCPConn)
 		g.parts = parts
@@ -62,14 +91,21 @@ func (g *Gather) flush() {
 		}
 	}
 	clear(g.parts)
-	g.Out, g.parts, g.taken = g.buf[:0], g.parts[:0], 0
+	g.Out, g.parts, g.taken, g.bodies = g.Out[:0], g.parts[:0], 0, 0
 }
 
 // Finish sends what is left, and returns the first error.
 func (g *Gather) Finish() error {
 	g.flush()
 	err := g.err
-	giveBack(g.buf)
+	if g.buf != nil {
+		giveBack(g.buf)
+	} else {
+		smallBuffers.Put(g.small)
+	}
+	if b := g.conn.socket.budget; b != nil {
+		b.writers.Add(-1)
+	}
 	*g = Gather{parts: g.parts}
 	gathers.Put(g)
 	return err

@@ -29,7 +29,9 @@ type ListenOptions struct {
 	Origins []string
 	// Sockets is nil for OwnSockets.
 	Sockets Sockets
-	Log     *slog.Logger
+	// Budget is nil for no limits.
+	Budget *Budget
+	Log    *slog.Logger
 }
 
 // Listener accepts connections.
@@ -140,10 +142,17 @@ type acceptor struct {
 
 func (a *acceptor) Accept() (net.Conn, error) {
 	for {
+		budget := a.owner.opts.Budget
+		if budget != nil {
+			budget.makeWay(a.owner.closing)
+		}
 		tcp, err := a.owner.tcp.AcceptTCP()
 		var conn *socket
 		if err == nil {
 			conn, err = newSocket(tcp)
+		}
+		if err == nil && budget != nil {
+			budget.open(conn)
 		}
 		switch {
 		case err == nil && a.owner.opts.Endpoint.TLS:

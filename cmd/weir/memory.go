@@ -8,19 +8,24 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"weir"
 )
 
 // ballast counts towards the heap's size and is never touched, so it takes no memory.
-var ballast []byte //nolint:unused // being there is its use
+var ballast []byte
 
 // tuneCollector has the collector run after a fixed 8 MiB of garbage and half
 // the live heap. By default it would run hundreds of times a second on a small
-// heap, and let a large one double.
+// heap, and let a large one double. It also runs sooner near the process's limit.
 func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
 		ballast = make([]byte, 16<<20)
 		debug.SetGCPercent(50)
 	}
+	// The limit leaves out the program itself and the store's mapped files.
+	const mapped = 24 << 20
+	debug.SetMemoryLimit(max(weir.MemoryLimit()-mapped, 16<<20) + int64(len(ballast)))
 	time.AfterFunc(time.Second/2, unmapStartup)
 }
 

@@ -13,7 +13,8 @@ type Aliases struct {
 // packet size that is not 0.
 func (a *Aliases) Shorten(m *Message, maxPacket int) {
 	const aliasSize = 3 + 2 // the property, and what it may add to two lengths
-	if a.Max == 0 || maxPacket > 0 && m.Size(V5)+aliasSize > maxPacket {
+	const longest = 256     // topic that is worth remembering
+	if a.Max == 0 || len(m.Topic) > longest || maxPacket > 0 && m.Size(V5)+aliasSize > maxPacket {
 		return
 	}
 	if m.Alias = a.given[m.Topic]; m.Alias != 0 {

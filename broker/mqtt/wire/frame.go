@@ -70,6 +70,9 @@ const Oversized byte = 0
 // Midway reports whether the stream so far ends inside a packet.
 func (a *Assembler) Midway() bool { return len(a.partial) > 0 || a.skip > 0 }
 
+// Held returns the memory that a packet which has not arrived whole takes.
+func (a *Assembler) Held() int { return cap(a.partial) }
+
 // stub replaces the oversized PUBLISH at the start of b, as much of it as is
 // there, with an Oversized frame. It reports false if too little is.
 func (a *Assembler) stub(b []byte, header, size int) ([]byte, bool) {

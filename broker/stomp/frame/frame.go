@@ -89,6 +89,9 @@ var ErrTooLarge = errors.New("the frame is over the limit")
 // Midway reports whether the stream so far ends inside a frame.
 func (r *Reader) Midway() bool { return len(r.buf) > 0 || r.skipping }
 
+// Held returns the memory that a frame which has not arrived whole takes.
+func (r *Reader) Held() int { return cap(r.buf) }
+
 // Feed takes the next bytes of the stream.
 func (r *Reader) Feed(data []byte) {
 	switch have := len(r.buf) + len(data); {
