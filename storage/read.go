@@ -83,7 +83,7 @@ func (s *Store) readChunk(g *segment, number, queue uint64, use func(*openChunk,
 		if err != nil {
 			return err
 		}
-		c := openChunk{data: data, sections: h.blocks, blocks: make([][]broker.Message, len(h.blocks))}
+		c := openChunk{shared: &s.shared, at: blockID{g.salt, number, 0}, data: data, sections: h.blocks, blocks: make([][]broker.Message, len(h.blocks))}
 		for i := range h.changes {
 			use(&c, &h.changes[i])
 		}
@@ -103,6 +103,8 @@ func (s *Store) readChunk(g *segment, number, queue uint64, use func(*openChunk,
 
 // openChunk decompresses a chunk's blocks as their messages are asked for.
 type openChunk struct {
+	shared   *sharedBlocks
+	at       blockID
 	data     []byte
 	sections []section
 	blocks   [][]broker.Message // nil until it is read, and empty if it is damaged
@@ -135,7 +137,8 @@ func (c *openChunk) message(index uint32) *broker.Message {
 }
 
 func (c *openChunk) readBlock(s section) []broker.Message {
-	data, err := s.read(c.data, nil)
+	c.at.offset = s.offset
+	data, err := c.shared.read(c.at, s, c.data)
 	if err == nil && uint64(s.items) <= uint64(len(data)) {
 		if messages, err := readMessages(data, int(s.items)); err == nil {
 			c.size += int64(len(data))

@@ -93,6 +93,7 @@ type Store struct {
 
 	readMu sync.Mutex // guards every segment's source
 	open   []*segment // sealed ones with a source, most recently used last
+	shared sharedBlocks
 
 	mu sync.Mutex
 	catalog

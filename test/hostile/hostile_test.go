@@ -109,7 +109,7 @@ func scales(t *testing.T, what string, n int, job func(from, to int)) {
 func TestSlowReaders(t *testing.T) {
 	for _, size := range []int{128, 1 << 20} {
 		t.Run(fmt.Sprint(size), func(t *testing.T) {
-			v, readers := start(t, 4096), map[int]int{128: 1000, 1 << 20: 100}[size]
+			v, readers := start(t, 4096), map[int]int{128: 1000, 1 << 20: 200}[size]
 			for i := range readers {
 				p := Connect(t, v.Address, 4, fmt.Sprint("slow", i), Persistent).Subscribe("plant/#", byte(i%2))
 				Check(t, p.Conn.(*net.TCPConn).SetReadBuffer(4096))
