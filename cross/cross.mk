@@ -5,7 +5,7 @@ FORMATS ?= tar.gz deb rpm ipk
 PREFIX ?= /usr/local
 DIST ?= bin/dist
 
-.PHONY: dist payload install uninstall test-cross
+.PHONY: container dist payload install uninstall test-cross
 
 # For fewer: make dist TARGETS=arm64 FORMATS=deb
 dist: payload $(NFPM)
@@ -28,3 +28,8 @@ test-cross: dist
 $(NFPM):
 	CGO_ENABLED=0 GOBIN=$(CURDIR)/bin go install -trimpath github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)
 	mv bin/nfpm $@
+
+test-interop: $(NFPM) container
+
+container:
+	test/interop/systemd/install

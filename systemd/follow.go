@@ -14,8 +14,8 @@ const (
 	// From NetworkManager's NMState and NMMetered.
 	connectedLocal             = 50
 	meteredYes, meteredGuessed = 1, 3
-	// startTimeout is how long a start waits to hear whether the connection is metered.
-	startTimeout = time.Second
+	// startTimeout is how long a start waits for a bus or a NetworkManager that is there but silent.
+	startTimeout = 5 * time.Second
 
 	timedated     = "org.freedesktop.timedate1"
 	timedatedPath = "/org/freedesktop/timedate1"

@@ -130,7 +130,7 @@ func listen[S socket, Adopted io.Closer](s *Sockets, network, address string, bi
 	}
 	s.discard(overlaps)
 	bound, err := bind(address)
-	if i := slices.IndexFunc(s.passed, overlaps); i >= 0 && errors.Is(err, syscall.EADDRINUSE) {
+	if i := slices.IndexFunc(s.passed, overlaps); i >= 0 && err != nil {
 		return none, fmt.Errorf("a listener is on %s, but systemd's %s holds %s: give both the same address", address, s.passed[i].file.Name(), s.passed[i].address)
 	}
 	if err == nil && s.store {

@@ -84,10 +84,19 @@ func (t *target) preferPackaged(config string) {
 	}
 }
 
+// packagedData returns the default data folder of the packaged configuration, whoever
+// reads that, and nothing for another.
+func (t *target) packagedData() string {
+	if path, _ := filepath.Abs(t.configFile); path != systemConfig { // an error leaves it empty
+		return ""
+	}
+	return "/var/lib/weir"
+}
+
 // source returns the configuration that the flags name, with any more changes.
 func (t *target) source(adjust func(*weir.Config)) weir.Source {
 	return weir.Source{Path: t.configFile, Adjust: func(c *weir.Config) {
-		if c.Storage.Dir = cmp.Or(t.dataDir, c.Storage.Dir); adjust != nil {
+		if c.Storage.Dir = cmp.Or(t.dataDir, c.Storage.Dir, t.packagedData()); adjust != nil {
 			adjust(c)
 		}
 	}}
