@@ -33,7 +33,7 @@ func TestMistakesGiveTheFileTheLineAndTheFix(t *testing.T) {
 		"[storage]\nmax_size = \"1,5GB\"":                      `:2: storage.max_size: the comma`,
 		"[storage]\nmax_size = \"1MB\"":                        `:2: storage.max_size: 977 KiB is too small: the least is 8.0 MiB`,
 		"name =\u00a0\"x\"":                                    `:1: .*no-break`,
-		"name = \"x\"\r[storage]":                              `:1: .*CR alone`,
+		"name = \"x\"\r[storage]\n":                            `:1: .*CR alone`,
 		"name = “x”":                                           `:1: .*straight quotes`,
 		"name = \"a\"\nname = \"b\"":                           `:2: .*remove one`,
 		"listener 1883":                                        `:1: .*key = "value"`,

@@ -57,7 +57,7 @@ type rule struct {
 	filter string
 	holder holder
 	right  Right
-	// personal is set if a level of %u or %c stands for the user or the client.
+	// personal is set if a %u or %c stands for the user or the client.
 	personal bool
 }
 
@@ -132,7 +132,25 @@ func (p *aclParser) role(name string, line int) holder {
 }
 
 func isPersonal(filter string) bool {
-	return slices.ContainsFunc(strings.Split(filter, "/"), func(level string) bool { return level == "%u" || level == "%c" })
+	return strings.Contains(filter, "%u") || strings.Contains(filter, "%c")
+}
+
+// standsFor reports whether a level is what a rule's level is for somebody. As in
+// Mosquitto 2.0, %u and %c may be only a part of that.
+func standsFor(want, level string, who broker.Principal) bool {
+	for want != "" {
+		part, size := want[:1], 1
+		if strings.HasPrefix(want, "%u") {
+			part, size = who.User, 2
+		} else if strings.HasPrefix(want, "%c") {
+			part, size = who.Client, 2
+		}
+		if part == "" || !strings.HasPrefix(level, part) {
+			return false
+		}
+		want, level = want[size:], level[len(part):]
+	}
+	return level == ""
 }
 
 func (p *aclParser) topicRule(text string, pattern bool) error {
@@ -186,15 +204,7 @@ func (r *rule) matches(name string, who broker.Principal) bool {
 	if !r.personal {
 		return topic.Match(r.filter, name)
 	}
-	return topic.MatchFunc(r.filter, name, func(want, level string) bool {
-		switch want {
-		case "%u":
-			return level == who.User && level != ""
-		case "%c":
-			return level == who.Client && level != ""
-		}
-		return want == level
-	})
+	return topic.MatchFunc(r.filter, name, func(want, level string) bool { return standsFor(want, level, who) })
 }
 
 // onTopic returns somebody's rights on a topic. As in Mosquitto their own rules
@@ -249,7 +259,7 @@ func (a *ACL) onQueue(who broker.Principal, right Right, name string) (v verdict
 		case r.right&right == 0:
 		case mine:
 			v = granted
-		case v == unspoken && topic.MatchFunc(r.filter, name, func(want, level string) bool { return want == level || want == "%u" || want == "%c" }):
+		case v == unspoken && topic.MatchFunc(r.filter, name, func(want, level string) bool { return want == level || isPersonal(want) }):
 			v = withheld
 		}
 	}

@@ -58,7 +58,7 @@ func reserved(name string, right Right) (allowed, is bool) {
 	switch {
 	case strings.HasPrefix(name, broker.TempPrefix):
 		return right == Write, true
-	case right == Write && (topic.Match("$SYS/#", name) || topic.Match("$share/#", name)):
+	case right == Write && (strings.HasPrefix(name, "$SYS") || strings.HasPrefix(name, "$share")):
 		return false, !topic.Match("$SYS/broker/connection/+/state", name)
 	}
 	return false, false

@@ -3,10 +3,13 @@ package auth
 import (
 	"bytes"
 	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/asn1"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 )
 
 // Naming says which part of a certificate is the user's name.
@@ -32,6 +35,22 @@ type Trust struct {
 
 type serial struct{ issuer, number string }
 
+// revocationList is RFC 5280's CertificateList. Package x509 refuses its version 1,
+// which openssl ca writes unless it is given a crlnumber.
+type revocationList struct {
+	Content struct {
+		Version    int `asn1:"optional"`
+		Algorithm  pkix.AlgorithmIdentifier
+		Issuer     asn1.RawValue
+		ThisUpdate time.Time
+		NextUpdate time.Time                 `asn1:"optional"`
+		Revoked    []pkix.RevokedCertificate `asn1:"optional"`
+		Extensions []pkix.Extension          `asn1:"tag:0,optional,explicit"`
+	}
+	Algorithm pkix.AlgorithmIdentifier
+	Signature asn1.BitString
+}
+
 // Revoke reads revocation lists, as PEM or as one in DER, and returns the
 // issuers of those that none of the CAs signed. A list that has expired still
 // counts, and locks nobody out: the clock may be wrong, and the gateway offline.
@@ -45,15 +64,21 @@ func (t *Trust) Revoke(data []byte) (strangers []string, err error) {
 	}
 	t.revoked = map[serial]bool{}
 	for _, der := range lists {
-		list, err := x509.ParseRevocationList(der)
+		var signed revocationList
+		var issuer pkix.RDNSequence
+		_, err := asn1.Unmarshal(der, &signed)
+		list := &signed.Content
+		if err == nil {
+			_, err = asn1.Unmarshal(list.Issuer.FullBytes, &issuer)
+		}
 		if err != nil {
-			return nil, fmt.Errorf("it is not a version 2 certificate revocation list: %w", err)
+			return nil, errors.New("it is not a certificate revocation list, in PEM or DER")
 		}
-		if !slices.ContainsFunc(t.CAs, func(ca *x509.Certificate) bool { return bytes.Equal(ca.RawSubject, list.RawIssuer) }) {
-			strangers = append(strangers, list.Issuer.String())
+		if !slices.ContainsFunc(t.CAs, func(ca *x509.Certificate) bool { return bytes.Equal(ca.RawSubject, list.Issuer.FullBytes) }) {
+			strangers = append(strangers, issuer.String())
 		}
-		for _, entry := range list.RevokedCertificateEntries {
-			t.revoked[serial{string(list.RawIssuer), entry.SerialNumber.String()}] = true
+		for _, entry := range list.Revoked {
+			t.revoked[serial{string(list.Issuer.FullBytes), entry.SerialNumber.String()}] = true
 		}
 	}
 	return strangers, nil
@@ -87,15 +112,13 @@ func (t *Trust) identify(chain []*x509.Certificate) (name string, err error) {
 	if err := t.Check(chain); err != nil {
 		return "", fmt.Errorf("%w: %w", ErrDenied, err)
 	}
-	switch leaf := chain[0]; {
-	case t.Naming == Nameless:
+	switch leaf := chain[0]; t.Naming {
+	case Nameless:
 		return "", nil
-	case t.Naming == Subject:
-		name = leaf.Subject.String()
-	case leaf.Subject.CommonName == "" && len(leaf.DNSNames) > 0:
-		name = leaf.DNSNames[0]
+	case Subject:
+		name = SubjectOf(leaf)
 	default:
-		name = leaf.Subject.CommonName
+		name = CommonNameOf(leaf)
 	}
 	if name == "" {
 		return "", fmt.Errorf("%w: the certificate has no name", ErrDenied)
