@@ -86,6 +86,7 @@ func Import(path string, opts Options) (*Result, error) {
 		c.out.text("dir", opts.DataDir)
 	}
 	c.convertLimits()
+	c.convertConnections(listeners)
 	c.writeAuth(auth, listeners)
 	for _, l := range listeners {
 		c.writeListener(l)

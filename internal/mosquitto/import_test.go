@@ -79,7 +79,7 @@ func TestNoListenerOpensWiderThanItWas(t *testing.T) {
 		{"", open + "socket_domain ipv6", first, 1},
 		{"", open + "mount_point tenant/", first, 1},
 		{"", open + "psk_hint x", first, 1},
-		{"", open + "max_connections 0", first, 1},
+		{"", open + "max_connections 0", first + "; mqtt://[::]:2 anonymous", 0},
 		{"", open + "enable_proxy_protocol 2", first, 1},
 		{"", open + "protocol http_api", first, 1},
 		{"", open + "cafile /ca", first, 1},
@@ -164,6 +164,16 @@ func TestBridgesAndLimits(t *testing.T) {
 		}
 	}
 	Equal(t, "verdicts", strings.Join(verdicts, ""), "kckkc"+"kkk"+"kkkckk"+"cckkcu"+"uuuuu"+"u")
+}
+
+func TestConnectionsAreLimitedAsAWhole(t *testing.T) {
+	for config, want := range map[string]int{
+		"listener 1; max_connections 5; listener 2; max_connections 7":  12,
+		"listener 1; max_connections 5; listener 2; max_connections -1": 0,
+		"global_max_connections 3; listener 1; max_connections 5":       3,
+	} {
+		Equal(t, config, decode(t, Must(mosquitto.Import(save(t, t.TempDir(), "m.conf", config), mosquitto.Options{}))(t)).Limits.MaxConnections, want)
+	}
 }
 
 func TestFilesAsPeopleSaveThem(t *testing.T) {

@@ -3,6 +3,7 @@ package mosquitto
 import (
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 
 	"weir/broker/mqtt"
@@ -51,6 +52,29 @@ func (c *converter) convertLimits() {
 		default:
 			set("max_session_expiry", quote(fmt.Sprint(n, line.value[last:])))
 		}
+	}
+}
+
+// convertConnections takes the lowest of the limits on all clients, among them the sum of the listeners' if each has one.
+func (c *converter) convertConnections(listeners []*listener) {
+	var limits []int
+	for _, key := range []string{"global_max_connections", "global_max_clients"} {
+		if line := c.global[key]; line != nil && line.number > 0 {
+			limits = append(limits, line.number)
+		}
+	}
+	if len(listeners) > 0 && !slices.ContainsFunc(listeners, func(l *listener) bool { return !l.on("max_connections") || l.settings["max_connections"].number < 0 }) {
+		sum := 0
+		for _, l := range listeners {
+			line := l.settings["max_connections"]
+			line.say(Changed, "limits.max_connections is for all listeners together")
+			sum += min(line.number, math.MaxInt32-sum)
+		}
+		limits = append(limits, sum)
+	}
+	if len(limits) > 0 {
+		c.out.header("[limits]")
+		c.out.set("max_connections", strconv.Itoa(slices.Min(limits)))
 	}
 }
 

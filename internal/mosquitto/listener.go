@@ -206,8 +206,6 @@ func (c *converter) obstacle(l *listener) string {
 		return "Weir has no TLS-PSK for MQTT; give its clients certificates with weir cert"
 	case l.text("enable_proxy_protocol") != "":
 		return "Weir does not speak the PROXY protocol"
-	case l.text("max_connections") == "0":
-		return "max_connections 0 let nobody in"
 	case c.global.text("clientid_prefixes") != "":
 		return "Weir has no clientid_prefixes, so it would let in every client identifier; use logins instead"
 	case l.text("tls_keyform") == "engine":
