@@ -16,6 +16,9 @@ function spell(run) {
 /** Spells out unseen characters where there can be no markup. @param {string} text */
 export const plain = (text) => text.split(unseen).map((part, i) => (i % 2 ? `‹${spell(part)}›` : part)).join("");
 
+/** The unseen characters in a text of several lines, each once. @param {string} text */
+export const unseenIn = (text) => [...new Set(text.replace(/[\n\t]/g, "").split(unseen).filter((_, i) => i % 2).join(""))].join("");
+
 export class Tag {
 	/** @param {string} selector @param {Props} props @param {Child[]} children */
 	constructor(selector, props, children) {

@@ -21,7 +21,7 @@ export const perSecond = (n) => round(n) + "/s";
 /** @param {number} n */
 export function bytes(n) {
 	const power = Math.min(4, Math.floor(Math.log2(Math.max(1, n)) / 10));
-	return `${round(n / 1024 ** power)} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
+	return `${Number((n / 1024 ** power).toFixed(n < 100 * 1024 ** power ? 1 : 0))} ${["B", "KiB", "MiB", "GiB", "TiB"][power]}`;
 }
 
 /** @param {number} seconds */
@@ -37,7 +37,7 @@ export function duration(seconds) {
 /** An estimate, which claims no more precision than it has. @param {number} hours */
 export function lasting(hours) {
 	if (hours < 1) return plural(Math.floor(hours * 60), "minute");
-	if (hours < 100) return round(hours) === "1" ? "1 hour" : `${round(hours)} hours`;
+	if (hours < 72) return round(hours) === "1" ? "1 hour" : `${round(hours)} hours`;
 	return hours < 24 * 365 ? `${round(hours / 24)} days` : "over a year";
 }
 
@@ -47,5 +47,11 @@ export const moment = (time) => new Date(time).toLocaleString("sv");
 /** @param {number[]} numbers */
 export const sum = (numbers) => numbers.reduce((a, b) => a + b, 0);
 
+/** @type {Record<string, string>} The causes whose names do not speak for themselves. */
+const words = {
+	offline: "at QoS 0 with no consumer", slow: "at QoS 0 for a slow consumer", overflow: "oldest at a limit", discarded: "with their queues",
+	queue_full: "by a full queue", store_full: "by a full store", dead_letter: "as dead letters", duplicate: "as duplicates",
+};
+
 /** Counts by cause, as in "3 expired, 1 too large". @param {Counts} counts */
-export const causes = (counts) => Object.entries(counts).map(([cause, n]) => `${count(n)} ${cause.replace("_", " ")}`).join(", ");
+export const causes = (counts) => Object.entries(counts).map(([cause, n]) => `${count(n)} ${words[cause] ?? cause.replace("_", " ")}`).join(", ");

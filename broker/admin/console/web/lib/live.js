@@ -75,7 +75,7 @@ async function round(asked) {
 	if (!live.unreachable) live.updated = Date.now();
 	if (!live.unreachable && polled === page) Object.assign(live, { refusal, loaded: true });
 	if (live.paused || document.hidden || polled !== page) polled.rest?.();
-	timer = setTimeout(round, again ? 0 : interval, again);
+	timer = window.setTimeout(round, again ? 0 : interval, again);
 	again = false;
 	redraw();
 }

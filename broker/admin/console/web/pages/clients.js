@@ -33,7 +33,7 @@ export function clients(query) {
 						changed();
 						return list.goTo(0);
 					})),
-				list.items.length > 0 ? table(list.items, (c) => `${c.id} ${c.protocol === "STOMP" ? c.remote : ""}`, [
+				list.items.length > 0 ? table(list.items, (c) => `${c.id} ${c.protocol.startsWith("STOMP") ? c.remote : ""}`, [
 					["Client", (c) => h("a", { href: href("clients", { id: c.id }) }, name(c.id)), "main"],
 					["State", stateOf],
 					["For", (c) => duration(since(c.since)), "figure"],

@@ -6,7 +6,7 @@ import { href } from "../lib/route.js";
 import { Chart } from "../parts/chart.js";
 import { flow } from "../parts/flow.js";
 import { icon } from "../parts/icons.js";
-import { card, losses, meter } from "../parts/ui.js";
+import { card, losses, meter, shorten } from "../parts/ui.js";
 import { verdict } from "../parts/verdict.js";
 
 /** The gateway's history has a sample every step seconds, and the charts keep this many seconds. */
@@ -46,7 +46,7 @@ function answer(status) {
 	const hours = status.outage_hours;
 	const cut = status.bridges.length === 0 || status.bridges.some((bridge) => bridge.state !== "connected");
 	return h("section.answer", { class: tone },
-		h("div.verdict", h("span.mark", icon(tone)), h("div", h("h1", { tabindex: -1, "aria-live": "polite" }, title), h("p", text))),
+		h("div.verdict", h("span.mark", icon(tone)), h("div", h("h1", { tabindex: -1, "aria-live": "polite" }, title), h("p", shorten(text)))),
 		h("div.runway",
 			h("h2", hours === undefined ? "Room in the store" : cut ? "Room left at this rate" : "Room for an outage of"),
 			h("b", hours === undefined ? bytes(room) : lasting(hours)),
@@ -63,7 +63,7 @@ function placeOf({ kind, name = "" }) {
 function attention(concerns) {
 	return concerns.length > 0 && h("section.card.attention", { "aria-label": "Needs attention" }, h("ul", concerns.map((concern) => {
 		const tone = concern.urgent ? "bad" : "warn";
-		return h("li", h("a", { href: placeOf(concern), class: tone }, h("span.badge", { class: tone }, concern.urgent ? "Urgent" : "Check"), h("span", concern.text), icon("right")));
+		return h("li", h("a", { href: placeOf(concern), class: tone }, h("span.badge", { class: tone }, concern.urgent ? "Urgent" : "Check"), h("span", shorten(concern.text)), icon("right")));
 	})));
 }
 

@@ -8,7 +8,7 @@ import { href } from "../lib/route.js";
 import { act } from "../parts/dialog.js";
 import { glimpse } from "../parts/payload.js";
 import { QueueActions } from "../parts/queue-actions.js";
-import { badge, button, buttonIf, empty, fieldsOf, heading, input, losses, name, notice, problem, stats, table } from "../parts/ui.js";
+import { badge, button, buttonIf, empty, heading, input, losses, name, notice, problem, stats, table } from "../parts/ui.js";
 
 const pageSize = 25, previewBytes = 160;
 
@@ -16,8 +16,18 @@ const pageSize = 25, previewBytes = 160;
 export const flags = (q) => [
 	q.paused && badge("warn", "paused"),
 	q.orphaned && badge("warn", "orphaned"),
+	q.name.startsWith("history/") && badge("idle", "for replay"),
 	q.depth >= (q.max_messages ?? Infinity) && badge("bad", "full"),
 ];
+
+/** The queue that a dead letter came from. @param {Message} m */
+const originOf = (m) => m.headers?.find(([key]) => key === "_AMQ_ORIG_QUEUE")?.[1];
+
+/** @param {Message} m */
+function summary(m) {
+	const origin = originOf(m);
+	return [h("span.clip", name(m.topic), origin && h("small", " from ", name(origin))), h("span.clip.value", glimpse(m))];
+}
 
 /** A page of a queue's messages. It holds still until it is asked to change, so that a choice stays under the hand. */
 class Browser {
@@ -26,6 +36,8 @@ class Browser {
 	/** @type {Set<string>} */
 	chosen = new Set();
 	selector = "";
+	/** What is in the selector's field. Until that is applied, an action would not be for what it seems. */
+	typed = "";
 	/** @type {(string | undefined)[]} The cursors of the pages up to this one. */
 	trail = [undefined];
 	/** @type {string | undefined} */
@@ -77,15 +89,19 @@ class Browser {
 	/** @param {QueueDetail} q @param {QueueActions} actions */
 	view(q, actions) {
 		const { messages, selector, chosen, trail, next, search } = this;
-		const some = q.depth > 0 && !this.error && !search;
-		const deadLetters = login.session?.admin && messages.some((m) => m.headers?.some(([key]) => key === "_AMQ_ORIG_QUEUE"));
+		const applied = this.typed === selector, some = q.depth > 0 && applied && !this.error && !search;
+		const deadLetters = login.session?.admin && messages.some(originOf);
 		return h("section.card", { "aria-label": "Messages" },
-			h("form.toolbar", { onsubmit: (event) => ((this.selector = fieldsOf(event.currentTarget)("selector").trim()), this.load()) },
-				input({ name: "selector", class: "search code", "aria-label": "Selector", placeholder: "Selector, such as line = '7' AND level > 2" }),
+			h("form.toolbar", { onsubmit: () => ((this.selector = this.typed), this.load()) },
+				input({
+					class: "search code", "aria-label": "Selector", placeholder: "Selector, such as line = '7' AND level > 2",
+					value: selector, oninput: (event) => (this.typed = event.currentTarget.value.trim()),
+				}),
 				h("button", "Browse")),
 			problem(this.error),
 			h("div.toolbar.bulk",
-				h("span", search ? `Looked at ${count(this.seen)}…` : chosen.size ? `${count(chosen.size)} selected` : selector ? ["All that match ", name(selector)] : "All messages"),
+				h("span", search ? `Looked at ${count(this.seen)}…` : !applied ? "Browse to apply the selector"
+					: chosen.size ? `${count(chosen.size)} selected` : selector ? ["All that match ", name(selector)] : "All messages"),
 				h("div.actions",
 					search && this.seen > 0 && button("Stop", () => search.abort()),
 					deadLetters && buttonIf("Retry", some, () => actions.retry(this.choice())),
@@ -94,7 +110,7 @@ class Browser {
 					buttonIf("Purge", some, () => actions.purge(this.choice()), { class: "danger" }))),
 			messages.length > 0 ? table(messages, (m) => m.id ?? "", [
 				[this.tick("Select this page", messages), (m) => this.tick(`Select message ${m.id}`, [m]), "narrow"],
-				["Message", (m) => button([h("span.clip", name(m.topic)), h("span.clip.value", glimpse(m))], () => actions.show(m), { class: "message" }), "main"],
+				["Message", (m) => button(summary(m), () => actions.show(m), { class: "message" }), "main"],
 				[h("span.hidden", "State"), (m) => [m.in_flight && badge("good", "in flight"), m.due && badge("idle", "scheduled"), !!m.attempts && badge("warn", `${m.attempts} failed`)], "wide"],
 				["Size", (m) => bytes(m.size), "figure wide"],
 				["Age", (m) => m.received && duration(since(m.received)), "figure"],

@@ -1,6 +1,6 @@
 import { call, login } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, duration, plural } from "../lib/format.js";
+import { bytes, count, duration } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { href, remember } from "../lib/route.js";
 import { ask } from "../parts/dialog.js";
@@ -40,7 +40,7 @@ export function queues(query) {
 		refresh: () => list.refresh(),
 		view: () => [
 			heading("Queues", {
-				note: live.status ? `${plural(live.status.backlog, "message")} in ${plural(live.status.queue_count, "queue")}, deepest first` : "Those that you may manage, deepest first",
+				note: admin ? "Deepest first" : "Those that you may manage, deepest first",
 				actions: admin && button("New queue", create, { class: "primary" }),
 			}),
 			h("section.card",

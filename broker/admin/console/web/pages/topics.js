@@ -27,6 +27,7 @@ class Topics {
 	cursor = "";
 	/** What the watch has cost. */
 	received = 0;
+	#silence = 0;
 
 	/** @param {string} filter */
 	constructor(filter) {
@@ -38,6 +39,7 @@ class Topics {
 		if (this.watch) return;
 		const watch = (this.watch = new AbortController());
 		const over = () => this.watch === watch && this.rest(); // the next poll starts another, or says why not
+		this.awaitMore();
 		try {
 			this.read(await open("topics/watch", { filter: this.filter }, watch.signal)).then(over, over);
 		} catch (error) {
@@ -47,7 +49,14 @@ class Topics {
 		}
 	}
 
+	/** Gives up a watch that falls silent, as the gateway sends a line twice a second. */
+	awaitMore() {
+		clearTimeout(this.#silence);
+		this.#silence = window.setTimeout(() => this.rest(), 15_000);
+	}
+
 	rest() {
+		clearTimeout(this.#silence);
 		this.watch?.abort();
 		this.watch = undefined;
 	}
@@ -66,6 +75,7 @@ class Topics {
 			const lines = (rest + decoder.decode(piece, { stream: true })).split("\n");
 			rest = lines.pop() ?? "";
 			this.received += piece.length;
+			this.awaitMore();
 			for (const line of lines.filter(Boolean)) {
 				/** @type {Watched} */
 				const m = JSON.parse(line);
@@ -171,10 +181,11 @@ class Topics {
 
 	detail() {
 		const branch = this.current?.branch;
-		if (!branch?.parent) return h("section.card.detail.wide", empty("topics", "Choose a topic", "Its latest message shows here. The arrow keys move through the tree."));
+		if (!branch?.parent) return h("section.card.detail.unchosen", empty("topics", "Choose a topic", "Its latest message shows here. The arrow keys move through the tree."));
 		const { message: m, numbers, topic } = branch, parent = branch.children.size > 0;
 		return h("section.card.detail.chosen", { "aria-label": "The chosen topic" },
-			h("header", h("h2", name(topic)), branch.retained && badge("idle", "retained")),
+			h("header", h("h2", name(topic)), branch.retained && badge("idle", "retained"),
+				button(icon("bad"), () => (this.current = undefined), { class: "tool close", "aria-label": "Close" })),
 			h("div.body",
 				m && contentView(m),
 				numbers.length > 2 && h("div", sparkline(numbers), h("small", `The last ${numbers.length} values seen, from ${Math.min(...numbers)} to ${Math.max(...numbers)}`)),
@@ -209,7 +220,7 @@ export function topics(query) {
 		},
 		rest: () => shown.rest(),
 		view: () => [
-			heading("Topics", { note: `${plural(shown.root.topics, "topic")}, retained or seen since this page opened. Watching has cost ${bytes(shown.received)}.` }),
+			heading("Topics", { note: `${plural(shown.root.topics, "topic")}, retained or seen since this page opened. The live feed has used ${bytes(shown.received)}.` }),
 			shown.root.isFull() && notice("warn", "There are more topics than this page keeps. Narrow the filter to see the others."),
 			h("div.split",
 				h("section.card",

@@ -6,7 +6,7 @@ import { compact, duration } from "../lib/format.js";
 /** A round number to end an axis at, whose half is round too. @param {number} most */
 function ceiling(most) {
 	const power = 10 ** Math.floor(Math.log10(Math.max(most, 1)));
-	return power * ([2, 4, 6, 8, 10].find((step) => step * power >= most * 1.05) ?? 20);
+	return power * ((power > 1 ? [1.2, 2, 3, 4, 6, 8, 10] : [2, 4, 6, 8, 10]).find((step) => step * power >= most) ?? 10);
 }
 
 /** A path through points in a square of 100. @param {[number, number][]} points */
@@ -36,7 +36,7 @@ export class Chart {
 	view(series, points) {
 		const last = points.at(-1) ?? { at: 0, values: series.map(() => 0) };
 		const known = last.at - (points[0] ?? last).at;
-		const span = [60, 120, 240, 360, 600].find((seconds) => seconds >= known) ?? 900;
+		const span = 60 * Math.max(1, Math.ceil(known / 60));
 		const top = ceiling(Math.max(0, ...points.flatMap((point) => point.values)));
 		const x = (/** @type {Point} */ point) => 100 - (100 * (last.at - point.at)) / span;
 		const read = points.find((point) => point.at >= last.at - (this.#back ?? 0) - 1) ?? last;

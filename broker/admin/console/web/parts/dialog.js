@@ -36,7 +36,7 @@ let noteTimer = 0, serial = 0;
 export function say(text, failed = false) {
 	note = { text, failed };
 	clearTimeout(noteTimer);
-	noteTimer = setTimeout(() => (note = undefined), failed ? 15_000 : 6000);
+	noteTimer = window.setTimeout(() => (note = undefined), failed ? 15_000 : 6000);
 	redraw();
 }
 

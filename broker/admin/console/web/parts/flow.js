@@ -2,7 +2,7 @@
 
 import { h } from "../lib/dom.js";
 import { count, duration, perSecond, plural, sum } from "../lib/format.js";
-import { rate } from "../lib/live.js";
+import { hasRates, rate } from "../lib/live.js";
 import { href } from "../lib/route.js";
 import { icon } from "./icons.js";
 import { name } from "./ui.js";
@@ -36,7 +36,7 @@ function listeners(status) {
 		const [scheme, address] = listener.url.split("://");
 		return {
 			link: href("clients"), title: scheme.toUpperCase(), note: name(address), figure: listener.clients > 0 && plural(listener.clients, "client"),
-			tone: listener.clients > 0 ? "good" : "idle", moving: listener.clients > 0 && status.received_per_second > 0,
+			tone: listener.clients > 0 ? "good" : "idle",
 		};
 	}), "listeners", href("gateway"));
 }
@@ -47,8 +47,8 @@ function queues(status, local) {
 	const rateOf = (queue, what) => rate((s) => (s.bridges.flatMap((b) => b.routes).find((r) => r.queue === queue) ?? s.queues.find((q) => q.name === queue))?.[what]);
 	/** @param {string} queue @param {number} depth @param {number} oldest */
 	const box = (queue, depth, oldest) => ({
-		link: href("queues", { name: queue }), figure: count(depth), filling: rateOf(queue, "accepted") > 0, moving: rateOf(queue, "delivered") > 0,
-		note: depth > 0 && oldest >= 5 ? `oldest ${duration(oldest)}` : `${perSecond(rateOf(queue, "accepted"))} in`,
+		link: href("queues", { name: queue }), figure: depth ? `${count(depth)} waiting` : h("small", "empty"), filling: rateOf(queue, "accepted") > 0, moving: rateOf(queue, "delivered") > 0,
+		note: depth > 0 && oldest >= 5 ? `oldest ${duration(oldest)}` : hasRates() ? `${perSecond(rateOf(queue, "accepted"))} in` : "…",
 	});
 	/** @type {Box[]} */
 	const routes = status.bridges.flatMap((bridge, i) => bridge.routes.map((route) => ({
@@ -77,10 +77,10 @@ function ends(status) {
 	return [
 		...capped(status.bridges.map((bridge) => {
 			const { tone, text } = bridgeState(bridge);
-			const figure = bridge.server ? perSecond(rate((s) => s.bridges.find((b) => b.name === bridge.name)?.sent)) : text;
+			const figure = bridge.server && hasRates() ? perSecond(rate((s) => s.bridges.find((b) => b.name === bridge.name)?.sent)) : text;
 			return { link: href("bridges"), title: bridge.name, note: name(bridge.server ?? bridge.servers[0]), figure, tone };
 		}), "bridges", href("bridges")),
-		{ link: href("clients"), title: "Local consumers", note: "Subscribers on this gateway", figure: perSecond(here), tone: here > 0 ? "good" : "idle" },
+		{ link: href("clients"), title: "Local consumers", note: "Subscribers on this gateway", figure: hasRates() && perSecond(here), tone: here > 0 ? "good" : "idle" },
 	];
 }
 
@@ -105,7 +105,8 @@ export function flow(status) {
 	return h("div.flow", { "--rows": rows },
 		column("Listeners", from),
 		wires([
-			from.map((box, i) => wire(0, y(from, i), 50, hub, box.moving ? "moving" : "")),
+			// Messages are not counted by listener, so these say only that it has clients.
+			from.map((box, i) => wire(0, y(from, i), 50, hub, box.tone === "good" ? "open" : "")),
 			middle.map((box, i) => wire(50, hub, 100, y(middle, i), box.filling ? "moving" : "")),
 		], h("span.hub", perSecond(status.received_per_second))),
 		column("Queues", middle),

@@ -44,7 +44,7 @@ export class PagedList {
 				this.search = event.currentTarget.value;
 				changed();
 				clearTimeout(this.#typing);
-				this.#typing = setTimeout(() => this.goTo(0), 200);
+				this.#typing = window.setTimeout(() => this.goTo(0), 200);
 			},
 		});
 	}

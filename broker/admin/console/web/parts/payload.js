@@ -1,8 +1,8 @@
 // Payloads and headers: showing them, and editing them.
 
-import { draw, focus, h } from "../lib/dom.js";
+import { draw, focus, h, unseenIn } from "../lib/dom.js";
 import { bytes } from "../lib/format.js";
-import { button, choice, facts, input, name } from "./ui.js";
+import { button, choice, facts, input, name, notice } from "./ui.js";
 
 /** @param {Content} content */
 export function bytesOf({ payload, payload_base64 }) {
@@ -101,7 +101,9 @@ export class ContentEditor {
 	}
 
 	view() {
+		const unseen = unseenIn([this.text, ...this.headers.flatMap(({ pair }) => pair)].join("\n"));
 		return [
+			unseen && notice("warn", "There are characters here that the fields do not show: ", name(unseen)),
 			this.fixed ? h("p.note", "The payload is too large to edit here, and is copied as it is.") : h("div.field",
 				h("div.spread",
 					h("label", { for: "payload" }, h("span", "Payload")),

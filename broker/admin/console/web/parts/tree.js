@@ -1,7 +1,9 @@
 // The topics that have been seen, as a tree of bounded size.
 
-/** How many topics are kept, how many levels are told apart, and how many recent numbers each topic keeps. */
-const maxTopics = 20_000, maxLevels = 12, maxNumbers = 120;
+/** How many topics are kept, and how many characters of their names. */
+const maxTopics = 20_000, maxCharacters = 4_000_000;
+/** How many levels are told apart, and how many recent numbers each topic keeps. */
+const maxLevels = 12, maxNumbers = 120;
 /** A branch shows this many children at a time. */
 export const batch = 100;
 
@@ -12,6 +14,7 @@ export class Branch {
 	children = new Map();
 	/** @type {Branch[] | undefined} */
 	#sorted;
+	#characters = 0;
 	/** @type {Message | undefined} The latest. */
 	message;
 	retained = false;
@@ -59,7 +62,7 @@ export class Branch {
 	}
 
 	isFull() {
-		return this.topics >= maxTopics;
+		return this.topics >= maxTopics || this.#characters >= maxCharacters;
 	}
 
 	/** Notes a message, at the root. @param {Message} m @param {number} count How many it stands for: 0 for a stored value. */
@@ -70,6 +73,7 @@ export class Branch {
 		const fresh = !leaf.message;
 		if (!fresh && count === 0) return; // the live one is newer
 		leaf.message = m;
+		if (fresh) this.#characters += m.topic.length;
 		const number = m.payload?.trim() && !m.truncated ? Number(m.payload) : NaN;
 		if (Number.isFinite(number)) leaf.numbers = [...leaf.numbers.slice(1 - maxNumbers), number];
 		for (let /** @type {Branch | undefined} */ at = leaf; at; at = at.parent) {

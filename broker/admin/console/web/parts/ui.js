@@ -1,12 +1,18 @@
 // The small pieces that pages are made of.
 
 import { h } from "../lib/dom.js";
-import { causes } from "../lib/format.js";
+import { causes, count } from "../lib/format.js";
 import { href } from "../lib/route.js";
 import { icon } from "./icons.js";
 
+/** A name may be 64 KiB long, and a page of those would hang the browser. */
+const longestName = 1000;
+
+/** @param {string} text */
+export const shorten = (text) => [text.slice(0, longestName), text.length > longestName && h("i.faint", `… and ${count(text.length - longestName)} more`)];
+
 /** Text that a client chose, set apart so that it cannot reorder what is around it. @param {string} text */
-export const name = (text) => h("bdi.name", text);
+export const name = (text) => h("bdi.name", shorten(text));
 
 /** @param {string} queue */
 export const queueLink = (queue) => h("a", { href: href("queues", { name: queue }) }, name(queue));

@@ -24,7 +24,7 @@ export function verdict(status) {
 	const which = (/** @type {Bridge[]} */ some) => (bridges.length === 1 ? "The uplink is" : some.length === 1 ? `The bridge ${some[0].name} is` : `${some.length} bridges are`);
 	const kept = (/** @type {Bridge[]} */ some) => {
 		const n = sum(some.map((b) => b.waiting));
-		return `It has been so for ${duration(since(some[0].since))}. ${n ? `${plural(n, "message")} ${n === 1 ? "is" : "are"} kept here, to go once it is back.` : "Nothing is waiting to go."}`;
+		return `${bridgeState(some[0]).text} for ${duration(since(some[0].since))}. ${n ? `${plural(n, "message")} ${n === 1 ? "is" : "are"} kept here, to go once it is back.` : "Nothing is waiting to go."}`;
 	};
 	const inState = (/** @type {string} */ text) => bridges.filter((b) => bridgeState(b).text === text);
 
