@@ -21,6 +21,7 @@ interface Status extends Losses {
 	clock: { state: string; time: string };
 	certificates: { file: string; expires: string }[];
 	reload: Reload;
+	mqttsn?: { sensors: number; handshakes: number; resumed_handshakes: number; failed_handshakes: number; dropped_datagrams: Counts };
 }
 
 interface Client { id: string; user?: string; state: string; remote?: string; protocol: string; since: string }
@@ -51,7 +52,7 @@ interface Route extends Losses {
 interface Content { payload?: string; payload_base64?: string; headers?: [string, string][] }
 interface Message extends Content {
 	id?: string; topic: string; qos: number; retain: boolean; size: number; truncated?: boolean;
-	received?: string; expires?: string; due?: string; attempts?: number; in_flight?: boolean;
+	received?: string; expires?: string; due?: string; attempts?: number; in_flight?: boolean; dead_letter?: boolean;
 }
 interface Watched extends Message { count: number }
 interface Messages { messages: Message[]; seen?: number; next?: string }

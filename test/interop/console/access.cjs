@@ -49,7 +49,11 @@ run(async (open) => {
 	assert.deepEqual(got, ["", "", ""]);
 	assert.equal(await other.page.frames()[1].locator("#app").count(), 0);
 
-	// Nor can a page whose own name has been pointed at the gateway.
+	// It can link to the console, which then asks for a login.
+	await other.page.evaluate((base) => location.assign(base), site.http);
+	await other.sees("Log in to Weir");
+
+	// A page whose own name has been pointed at the gateway gets nothing.
 	const rebound = await other.page.goto(`http://rebound.test:${new URL(site.http).port}/`);
 	assert.equal(rebound?.status(), 403);
 	const statuses = await other.page.evaluate((token) => Promise.all(["status", "bridges/pause"].map(async (path) => (await fetch("/api/v1/" + path, {

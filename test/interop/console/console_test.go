@@ -46,6 +46,9 @@ certificate_identity = "common-name"
 [[listener]]
 url = "stomp://%s"
 
+[[listener]]
+url = "mqttsn://%s"
+
 [[queue]]
 name = "jobs"
 max_attempts = 1
@@ -72,16 +75,16 @@ func TestMain(m *testing.M) {
 
 // site is a gateway with a bridge to two others.
 type site struct {
-	t                 *testing.T
-	gateway           *rig.Process
-	upstreams         [2]*rig.Process
-	http, https, jobs string
-	pki               rig.PKI
+	t                  *testing.T
+	gateway            *rig.Process
+	upstreams          [2]*rig.Process
+	http, https, stomp string
+	pki                rig.PKI
 }
 
 func newSite(t *testing.T) *site {
 	t.Helper()
-	s := &site{t: t, http: rig.FreeAddress(), https: rig.FreeAddress(), jobs: rig.FreeAddress()}
+	s := &site{t: t, http: rig.FreeAddress(), https: rig.FreeAddress(), stomp: rig.FreeAddress()}
 	for i := range s.upstreams {
 		s.upstreams[i] = Run(rig.NewWeir(binary, t.TempDir(), ""))(t)
 	}
@@ -89,7 +92,8 @@ func newSite(t *testing.T) *site {
 	s.pki = Must(Must(rig.NewPKI(t.TempDir()))(t).For("admin"))(t)
 	Check(t, os.WriteFile(filepath.Join(dir, "passwords"), fmt.Appendf(nil, "admin:%s\nclerk:%[1]s\nsensor:%[1]s\n", hash), 0o600))
 	Check(t, os.WriteFile(filepath.Join(dir, "acl"), []byte("user sensor\ntopic readwrite #\nqueue send,consume,create #\nuser clerk\nqueue manage jobs\n"), 0o600))
-	s.gateway = Run(rig.NewWeir(binary, dir, fmt.Sprintf(config, s.http, s.https, s.pki.ServerCert, s.pki.ServerKey, s.pki.CA, s.jobs, s.upstreams[0].URL(), s.upstreams[1].URL())))(t)
+	s.gateway = Run(rig.NewWeir(binary, dir, fmt.Sprintf(config, s.http, s.https, s.pki.ServerCert, s.pki.ServerKey, s.pki.CA, s.stomp, rig.FreeAddress(),
+		s.upstreams[0].URL(), s.upstreams[1].URL())))(t)
 	return s
 }
 
@@ -108,7 +112,7 @@ func (s *site) populate() {
 	press.Publish(Retained("plant/oven/raw", "\xff\x00AB"))
 	s.connect("laptop", Expiry(3600)).Subscribe("alarm/#", 1).Leave()
 	s.connect(hostile).Subscribe(hostile+"/in", 1).Publish(Retained(hostile, hostile+"\x1b[31m\r\n\u200b"))
-	worker := ConnectStomp(s.t, s.jobs, "login:sensor", "passcode:"+password)
+	worker := ConnectStomp(s.t, s.stomp, "login:sensor", "passcode:"+password)
 	worker.Send("/queue/jobs", hostile+"\r\n", "line:0", hostile+":"+hostile).Subscribe("/queue/jobs", "id:1", "ack:client-individual")
 	worker.Settle("NACK", worker.Message()).Do("UNSUBSCRIBE", "", "id:1")
 	for i := range 60 {

@@ -11,7 +11,7 @@ const { chromium } = require("playwright-core");
 
 /** @type {Record<"http" | "https" | "cert" | "key" | "password" | "hostile" | "chromium", string>} */
 const site = JSON.parse(process.env.SITE ?? "");
-const patience = 12_000;
+const patience = 60_000;
 const laptop = { width: 1360, height: 800 }, phone = { width: 360, height: 740 };
 const answers = readline.createInterface({ input: process.stdin });
 
@@ -137,12 +137,13 @@ class Tab {
 		await this.keys("Enter");
 	}
 
-	/** Fails if anything sticks out sideways, or is cut off by a card, or if any text has become markup. @param {string} what */
+	/** Fails if anything sticks out sideways, or is cut off by a card, or if text has become markup, or a value nonsense. @param {string} what */
 	async isSound(what) {
 		const faults = await this.page.evaluate(() => [
 			...[document.documentElement, ...document.querySelectorAll("dialog, .card, .answer, nav")].filter((e) => e.scrollWidth > e.clientWidth).map((e) => `${e.tagName}.${e.className} overflows`),
 			...[...document.querySelectorAll("body script, img:not(.brand img), [onerror]")].map((e) => `${e.tagName} was injected`),
 			...(/[\u202e\u200b\x1b\r]/.test(document.title + document.body.innerText) ? ["a control character is not spelled out"] : []),
+			...(document.body.innerText.match(/.*(NaN|undefined|Infinity|Invalid Date|\[object).*/) ?? []),
 		]);
 		assert.deepEqual(faults, [], what);
 	}

@@ -11,6 +11,7 @@ run(async (open) => {
 	const { page } = tab;
 	await page.goto(site.http);
 	await tab.logIn("admin");
+	await tab.sees("Ready, and quiet", "h1");
 	await eventually(async () => {
 		await publish("plant/temp", "20");
 		assert.equal(await page.locator("h1").innerText(), "Data is getting through");
@@ -26,6 +27,7 @@ run(async (open) => {
 	await tab.sees("The bridge dc is down", ".attention");
 	await tab.sees("Waiting 7", ".legend");
 	assert.match(await page.title(), /^\(!\)/);
+	await tab.isSound("an outage");
 	await tab.isAccessible("an outage");
 	await tab.tabTo(tab.control("slider", "Backlog"));
 	await tab.keys("Home");

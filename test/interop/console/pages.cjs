@@ -54,7 +54,7 @@ run(async (open) => {
 	await tab.keys("Escape");
 	await look("bridges", undefined, "readings");
 	await look("publish", { topic: hostile }, "Nothing yet");
-	await look("gateway", undefined, "Certificates");
+	await look("gateway", undefined, "Handshakes");
 
 	await tab.visit("topics");
 	await page.getByRole("treeitem", { name: /^<img/ }).click();

@@ -54,4 +54,4 @@ const words = {
 };
 
 /** Counts by cause, as in "3 expired, 1 too large". @param {Counts} counts */
-export const causes = (counts) => Object.entries(counts).map(([cause, n]) => `${count(n)} ${words[cause] ?? cause.replace("_", " ")}`).join(", ");
+export const causes = (counts) => Object.entries(counts).map(([cause, n]) => `${count(n)} ${words[cause] ?? cause.replaceAll("_", " ")}`).join(", ");

@@ -2,10 +2,10 @@
 
 import { call, since } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { bytes, count, duration, moment } from "../lib/format.js";
+import { bytes, causes, count, duration, moment, sum } from "../lib/format.js";
 import { live } from "../lib/live.js";
 import { ask, download } from "../parts/dialog.js";
-import { badge, button, card, facts, field, heading, input, losses, name, notice, table } from "../parts/ui.js";
+import { badge, button, card, facts, field, heading, input, losses, name, notice, stats, table } from "../parts/ui.js";
 
 function reload() {
 	ask({
@@ -50,7 +50,7 @@ function configuration({ loaded, error, warnings = [], trial_seconds: trial, rol
 
 /** @param {Status} status */
 function details(status) {
-	const { disk, clock } = status;
+	const { disk, clock, mqttsn } = status;
 	return [
 		h("div.pair",
 			card("This gateway", null, facts([
@@ -74,6 +74,11 @@ function details(status) {
 			["Address", (l) => name(l.url), "main"],
 			["Admits", (l) => (l.anonymous ? "Anybody" : "Logins only")],
 			["Clients", (l) => count(l.clients), "figure"],
+		])),
+		mqttsn && card("MQTT-SN", null, stats([
+			["Sensors", count(mqttsn.sensors), `${count(status.asleep)} asleep`],
+			["Handshakes", count(mqttsn.handshakes), `${count(mqttsn.resumed_handshakes)} resumed, ${count(mqttsn.failed_handshakes)} failed`],
+			["Datagrams dropped", count(sum(Object.values(mqttsn.dropped_datagrams))), causes(mqttsn.dropped_datagrams)],
 		])),
 		status.certificates.length > 0 && card("Certificates", null, table(status.certificates, (c) => c.file, [
 			["File", (c) => name(c.file), "main"],

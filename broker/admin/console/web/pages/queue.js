@@ -7,7 +7,7 @@ import { live } from "../lib/live.js";
 import { href } from "../lib/route.js";
 import { act } from "../parts/dialog.js";
 import { glimpse } from "../parts/payload.js";
-import { QueueActions } from "../parts/queue-actions.js";
+import { QueueActions, takesMessages } from "../parts/queue-actions.js";
 import { badge, button, buttonIf, empty, heading, input, losses, name, notice, problem, stats, table } from "../parts/ui.js";
 
 const pageSize = 25, previewBytes = 160;
@@ -20,12 +20,9 @@ export const flags = (q) => [
 	q.depth >= (q.max_messages ?? Infinity) && badge("bad", "full"),
 ];
 
-/** The queue that a dead letter came from. @param {Message} m */
-const originOf = (m) => m.headers?.find(([key]) => key === "_AMQ_ORIG_QUEUE")?.[1];
-
 /** @param {Message} m */
 function summary(m) {
-	const origin = originOf(m);
+	const origin = m.dead_letter && m.headers?.find(([key]) => key === "_AMQ_ORIG_QUEUE")?.[1];
 	return [h("span.clip", name(m.topic), origin && h("small", " from ", name(origin))), h("span.clip.value", glimpse(m))];
 }
 
@@ -90,7 +87,7 @@ class Browser {
 	view(q, actions) {
 		const { messages, selector, chosen, trail, next, search } = this;
 		const applied = this.typed === selector, some = q.depth > 0 && applied && !this.error && !search;
-		const deadLetters = login.session?.admin && messages.some(originOf);
+		const deadLetters = login.session?.admin && messages.some((m) => m.dead_letter);
 		return h("section.card", { "aria-label": "Messages" },
 			h("form.toolbar", { onsubmit: () => ((this.selector = this.typed), this.load()) },
 				input({
@@ -162,7 +159,7 @@ export function queuePage(queue) {
 			return [
 				heading(name(q.name), { back: "queues", note: describe(q), actions: [
 					button(paused ? "Resume" : "Pause", () => setPaused(!paused)),
-					q.durable && !q.orphaned && button("Import", () => actions.import()),
+					takesMessages(q) && button("Import", () => actions.import()),
 					q.definition && button("Replay", () => actions.replay()),
 					(q.orphaned || (q.definition && !q.declared)) && button("Delete", () => actions.delete(), { class: "danger" }),
 				] }),

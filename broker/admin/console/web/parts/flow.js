@@ -55,7 +55,7 @@ function queues(status, local) {
 		...box(route.queue, route.waiting, route.oldest_seconds), title: name(route.name), to: Math.min(i, maxRows - 1),
 		tone: isBehind(route) || route.problem || (bridge.state !== "connected" && route.waiting > 0) ? "warn" : "good",
 	})));
-	const others = status.queues.filter((q) => q.name.startsWith("queue/") || q.orphaned || (q.depth > 0 && q.oldest_seconds >= 5 && /^(session|subscription)\//.test(q.name)));
+	const others = status.queues.filter((q) => q.name.startsWith("queue/") || q.orphaned || (q.depth > 0 && q.oldest_seconds >= 5 && !/^(bridge|history)\//.test(q.name)));
 	/** @type {Box[]} */
 	const shown = others.slice(0, Math.max(0, maxRows - 1 - routes.length)).sort((a, b) => a.name.localeCompare(b.name)).map((q) => ({
 		...box(q.name, q.depth, q.oldest_seconds), title: name(q.name.replace(/^queue\//, "")), to: q.consumers > 0 ? local : undefined,

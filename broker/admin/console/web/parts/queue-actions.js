@@ -13,6 +13,9 @@ import { button, facts, field, input, name } from "./ui.js";
 /** How many messages one call looks at, and how much of a payload a dialog shows. */
 const step = 20_000, shownBytes = 32 << 10;
 
+/** Whether an operator can put messages in a queue. @param {Queue} q */
+export const takesMessages = (q) => q.durable && !q.orphaned && !q.name.startsWith("history/");
+
 export class QueueActions {
 	/** @param {string} queue @param {() => number} depth @param {() => unknown} changed Called when the messages may have changed. */
 	constructor(queue, depth, changed) {
@@ -54,7 +57,7 @@ export class QueueActions {
 		/** @type {string[]} */
 		let names = [];
 		call("queues", { limit: 200 }).then(({ items }) => {
-			names = items.filter((q) => q.durable && !q.orphaned && !q.name.startsWith("history/") && q.name !== this.queue && plain(q.name) === q.name).map((q) => q.name).sort();
+			names = items.filter((q) => takesMessages(q) && q.name !== this.queue && plain(q.name) === q.name).map((q) => q.name).sort();
 		}, () => {}); // a name can still be typed
 		return () => [
 			field("To the queue", input({ name: "to", list: "targets", required: !initial, placeholder: initial })),

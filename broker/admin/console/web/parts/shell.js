@@ -52,7 +52,7 @@ let leader = false;
 /** @param {KeyboardEvent} event @param {Section[]} sections */
 export function shortcut(event, sections) {
 	const typing = event.target instanceof Element && event.target.matches("textarea, input:not([type=checkbox], [type=radio])");
-	if (!shortcuts || typing || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog")) return;
+	if (!shortcuts || typing || event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
 	const section = leader && sections.find(({ key }) => key === event.key);
 	leader = !leader && event.key === "g";
 	if (section) location.hash = href(section.id);
