@@ -7,6 +7,8 @@ import (
 	"strings"
 	"testing"
 
+	"weir/broker/mqtt/wire"
+	"weir/broker/mqttsn/packet"
 	. "weir/test/harness"
 	"weir/test/rig"
 )
@@ -26,10 +28,11 @@ func TestAnInstallerTestsASensorSite(t *testing.T) {
 	expect(t, true, "^plant/rpm 2\n$", "", "sub", "--url=mqttsn://"+plain, "-n1", "plant/#")
 	expect(t, true, "^$", "", "pub", config, "-q=-1", "--retain", "plant/fixed", "unconnected")
 	expect(t, true, "^plant/fixed unconnected\n$", "", append([]string{"sub", "-n1", "--predefined=1=plant/fixed", "plant/fixed"}, asPump...)...)
+	expect(t, false, "may need a pre-shared key", "", "pub", "--url=mqttsns://"+secure, "plant/rpm", "x")
 	expect(t, false, "QoS -1 needs a predefined topic", "", "pub", config, "-q=-1", "plant/rpm", "x")
 
 	var printed strings.Builder
-	sleeper := exec.CommandContext(t.Context(), binary, append([]string{"sub", "--id=sleeper", "--sleep=4s", "-n1", "cmd/#"}, asPump...)...)
+	sleeper := exec.CommandContext(t.Context(), binary, append([]string{"sub", "--id=sleeper", "--sleep=10s", "-n1", "cmd/#"}, asPump...)...)
 	sleeper.Stdout, sleeper.Stderr = &printed, &printed
 	Check(t, sleeper.Start())
 	Eventually(t, "it sleeps", func() bool { return Must(p.Status())(t).Asleep == 1 })
@@ -47,4 +50,27 @@ func TestAnInstallerTestsASensorSite(t *testing.T) {
 		return exec.Command(binary, "pub", config, "--psk-identity=meter", "plant/flow", "1").Run() == nil
 	})
 	expect(t, false, "does not have this identity with this key", "", append([]string{"pub", "plant/rpm", "3"}, asPump...)...)
+}
+
+func TestASleeperSleepsThroughACrash(t *testing.T) {
+	t.Parallel()
+	address := rig.FreeAddress()
+	p := startWeir(t, "[[listener]]\nurl = \"mqttsn://%s\"", address)
+	Connect(t, p.Address, wire.V5, "office", Persistent).Subscribe("up/#", 1).Leave()
+	s := DialSensor(t, address).ConnectWithWill(Hello("s", false), "up/lost", "a false will")
+	up, down := s.Register("up/s"), s.Subscribe("down", 2)
+	s.Publish(s.Message(up, 1, "before"))
+	s.Sleep(600)
+	Connect(t, p.Address, wire.V5, "sender").Publish(Text("down", 2, "kept"))
+	crash(t, p)
+
+	Equal(t, "asleep", Must(p.Status())(t).Asleep, 1)
+	s.Wake("s")
+	Equal(t, "id", s.Learn("down"), down)
+	s.Take(down, "kept")
+	s.Next(packet.Pingresp)
+	s.Publish(s.Message(up, 1, "after"))
+	office := Connect(t, p.Address, wire.V5, "office", Persistent)
+	office.Take("before")
+	office.Take("after")
 }

@@ -38,14 +38,14 @@ func TestNothingIsLostThroughARelayThatDropsRepeatsAndReorders(t *testing.T) {
 
 func exchangeThroughBadRelay(t *testing.T, scheme string, qos byte) {
 	const count = 100
-	g := startSecureSite(t, "retry_interval = \"20ms\"\nretries = 100", "")
+	g := startSecureSite(t, "retry_interval = \"20ms\"\nretries = 1000", "")
 	relay := startRelay(t, map[string]string{"mqttsn": g.udp, "mqttsns": g.dtls}[scheme])
 	// The handshake's turn is in another test: its retransmissions take seconds.
 	conn := Must(datagram.Dialer{Identity: "pump", Key: pumpKey}.Dial(t.Context(), Must(transport.ParseEndpoint(scheme+"://"+relay.Address))(t)))(t)
 	relay.Mangle(uint64(qos))
 	var up, down load.Checker
 	s := client.New(conn, client.Options{
-		ID: "s", Clean: qos == 1, Will: new(Text("lost", 1, "s")), Retry: 20 * time.Millisecond, Tries: 3000,
+		ID: "s", Clean: qos == 1, Will: new(Text("lost", 1, "s")), KeepAlive: time.Hour, Retry: 20 * time.Millisecond, Tries: 3000,
 		Message: func(m *wire.Message) error {
 			down.Lock()
 			defer down.Unlock()

@@ -52,6 +52,8 @@ func (d Dialer) Dial(ctx context.Context, e transport.Endpoint) (net.Conn, error
 		return nil, errors.New("DTLS: the gateway did not answer")
 	case d.Key != nil && strings.Contains(err.Error(), alert.DecryptError.String()): // pion's alerts have no type of their own
 		return nil, errors.New("DTLS: the gateway does not have this identity with this key")
+	case strings.Contains(err.Error(), alert.HandshakeFailure.String()):
+		return nil, fmt.Errorf("DTLS: the gateway refused the handshake: it may need %s", map[bool]string{true: "a pre-shared key", false: "certificates"}[d.Key == nil])
 	}
 	return nil, fmt.Errorf("DTLS: %w", err)
 }
