@@ -11,6 +11,12 @@ import (
 	"weir/broker/transport"
 )
 
+const (
+	// adaptedCost is about what a connection and its adapter keep, beside the session.
+	adaptedCost       = 3 << 10
+	maxAdaptedPayload = 1 << 16
+)
+
 // Greeting is the CONNECT of an adapted connection.
 type Greeting struct {
 	ClientID string
@@ -42,10 +48,26 @@ func (srv *Server) Adapt(link *transport.Conn, door *auth.Door, g Greeting, wake
 		hello.Properties.SessionExpiryInterval = neverExpires
 	}
 	hello.Properties.RequestProblemInfoFlag = true // and 0, for no reason strings
-	if err := a.accept(hello); err != nil {
+	// A CONNECT can be forged, so the last of the memory is left to other clients.
+	tx := srv.broker.Begin(nil)
+	err := tx.Affords(adaptedCost, false, true)
+	if tx.Charge(adaptedCost); err != nil {
+		err = &wire.Error{Reason: wire.ServerUnavailable, Detail: err.Error()}
+	}
+	if tx.End(); err == nil {
+		err = a.accept(hello)
+	}
+	if err != nil {
+		a.refund()
 		return nil, err
 	}
 	return a, nil
+}
+
+func (a *Adapted) refund() {
+	tx := a.srv.broker.Begin(nil)
+	tx.Charge(-adaptedCost)
+	tx.End()
 }
 
 // MaxPacketSize returns the largest packet that a client may send.
@@ -85,12 +107,10 @@ type Delivery struct {
 	seq  uint64 // or 0 if nothing holds it
 }
 
-const maxAdaptedPayload = 1 << 16
-
 // Pull returns the next message. If there is none, drained says that none is
 // waiting on the disk or on an answer either.
 func (a *Adapted) Pull() (next *Delivery, drained bool) {
-	s, t := a.session, turns.Get().(*turn)
+	s, t := a.session, smallTurns.Get().(*turn)
 	defer t.giveBack()
 	s.mu.Lock()
 	defer s.mu.Unlock()
@@ -192,6 +212,7 @@ func (a *Adapted) Close(cause error, discard bool) {
 	a.end(cause)
 	a.srv.mu.Unlock()
 	a.pass.Release()
+	a.refund()
 }
 
 // ErrStopping is the cause for Close that leaves the session as Server.Close would.

@@ -173,11 +173,11 @@ func (srv *Server) affords(s *session, id string, will *wire.Message, durable bo
 	if will != nil {
 		size = len(will.Topic) + len(will.Payload) + len(will.Props)
 	}
+	tx := srv.broker.Begin(nil) // which guards charged
+	defer tx.End()
 	if s != nil && size <= max(s.charged, smallWill) {
 		return nil
 	}
-	tx := srv.broker.Begin(nil)
-	defer tx.End()
 	return tx.AffordsQueue(id, size, durable)
 }
 

@@ -1,6 +1,7 @@
 package mqtt
 
 import (
+	"cmp"
 	"encoding/binary"
 	"encoding/json"
 	"errors"
@@ -35,8 +36,9 @@ func encode[T state | subscription](record T) []byte {
 // whether that changed the store.
 func (s *session) save(tx *broker.Tx) (changed bool) {
 	tx.Charge(-s.charged)
-	if s.charged = 0; !s.ended && s.Will != nil {
-		s.charged = len(s.Will.Topic) + len(s.Will.Payload) + len(s.Will.Props)
+	s.charged = 0
+	if w := cmp.Or(s.Will, s.Spent); !s.ended && w != nil {
+		s.charged = len(w.Topic) + len(w.Payload) + len(w.Props)
 		tx.Charge(s.charged)
 	}
 	keep := !s.ended && (s.Durable || s.Will != nil)
@@ -51,6 +53,9 @@ func (s *session) save(tx *broker.Tx) (changed bool) {
 
 // forget deletes all of an ended session's records.
 func (s *session) forget(tx *broker.Tx) {
+	for _, t := range s.topics {
+		tx.Charge(-topicCost(t.name))
+	}
 	if s.save(tx); !s.Durable {
 		return
 	}
@@ -124,7 +129,8 @@ func (srv *Server) restore() error {
 		s.releasing++
 		return true
 	})
-	each(topicKey, func(_ *broker.Tx, s *session, id string, name []byte) bool {
+	each(topicKey, func(tx *broker.Tx, s *session, id string, name []byte) bool {
+		tx.Charge(topicCost(string(name)))
 		s.topics = append(s.topics, topicID{string(name), uint16(binary.BigEndian.Uint64([]byte(id)))})
 		return true
 	})

@@ -26,6 +26,8 @@ type topicID struct {
 	id   uint16
 }
 
+func topicCost(name string) int { return 96 + len(name) }
+
 // takeWill returns the session's will, which it then no longer has.
 func (s *session) takeWill() *will {
 	w := s.Will
@@ -64,7 +66,9 @@ func (srv *Server) Sleeping(id string) (limit time.Duration) {
 func (a *Adapted) SetAsleep(asleep bool) {
 	a.session.mu.Lock()
 	defer a.session.mu.Unlock()
-	a.asleep = asleep
+	if a.asleep != asleep {
+		a.asleep, a.since = asleep, time.Now()
+	}
 }
 
 // SetSleep notes how long the client may be silent. To spare the flash, the stored
@@ -91,7 +95,10 @@ func (a *Adapted) Will() *wire.Message {
 }
 
 // SetWill replaces the will, or with nil removes it.
-func (a *Adapted) SetWill(m *wire.Message) *broker.Receipt {
+func (a *Adapted) SetWill(m *wire.Message) (*broker.Receipt, error) {
+	if err := a.srv.affords(a.session, "", m, true); err != nil {
+		return nil, &wire.Error{Reason: wire.QuotaExceeded, Detail: err.Error()}
+	}
 	return a.act(func(tx *broker.Tx, s *session) {
 		w := newWill(wire.Hello{Will: m})
 		if slices.Equal(encode(state{Will: w}), encode(state{Will: s.Will})) {
@@ -100,7 +107,7 @@ func (a *Adapted) SetWill(m *wire.Message) *broker.Receipt {
 		if s.Will = w; s.save(tx) {
 			tx.TrySync()
 		}
-	})
+	}), nil
 }
 
 // Persist makes a clean session durable, with all that it holds.
@@ -150,13 +157,23 @@ func (a *Adapted) Topics() iter.Seq2[uint16, string] {
 	}
 }
 
+// Affords reports whether there is memory to spare for a topic of this size.
+func (a *Adapted) Affords(size int) bool {
+	tx := a.srv.broker.Begin(nil)
+	defer tx.End()
+	return tx.Affords(size, false, false) == nil
+}
+
 // SetTopic gives a topic an id that is free, or with no name frees one.
 func (a *Adapted) SetTopic(id uint16, name string) *broker.Receipt {
 	return a.act(func(tx *broker.Tx, s *session) {
 		var value []byte // nil deletes
 		if name == "" {
-			s.topics = slices.DeleteFunc(s.topics, func(t topicID) bool { return t.id == id })
+			i := slices.IndexFunc(s.topics, func(t topicID) bool { return t.id == id })
+			tx.Charge(-topicCost(s.topics[i].name))
+			s.topics = slices.Delete(s.topics, i, i+1)
 		} else {
+			tx.Charge(topicCost(name))
 			s.topics, value = append(s.topics, topicID{name, id}), []byte(name)
 		}
 		if s.Durable {

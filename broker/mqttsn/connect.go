@@ -113,7 +113,9 @@ func (s *sensor) welcome(withWill bool) {
 			receipt = s.conn.Persist()
 		}
 		if withWill {
-			receipt = cmp.Or(s.conn.SetWill(g.will), receipt)
+			var saved *broker.Receipt
+			saved, err = s.conn.SetWill(g.will)
+			receipt = cmp.Or(saved, receipt)
 		}
 		if s.doubt(); s.state == active { // it may have been reset
 			s.forgetWhatItKnows()
@@ -153,6 +155,11 @@ func (s *sensor) refuse(why error) {
 	s.send(&packet.Packet{Type: packet.Connack, Code: codeFor(why)})
 	if s.greeting = nil; s.conn == nil {
 		s.end(why)
+	}
+	if codeFor(why) == packet.Congestion { // so that there is room when it tries again
+		s.srv.mu.Lock()
+		defer s.srv.mu.Unlock()
+		s.srv.makeWay()
 	}
 }
 
@@ -194,7 +201,7 @@ func (s *sensor) updateWill(p *packet.Packet) {
 	}
 	var receipt *broker.Receipt
 	if err == nil {
-		receipt = s.conn.SetWill(will)
+		receipt, err = s.conn.SetWill(will)
 	}
 	reply.Code = codeFor(err)
 	s.answer(receipt, reply)

@@ -10,8 +10,12 @@ import (
 	"weir/broker/topic"
 )
 
-// probeID is the topic id that no topic gets. See probeTopic.
-const probeID = packet.MaxTopicID
+const (
+	// probeID is the topic id that no topic gets. See probeTopic.
+	probeID = packet.MaxTopicID
+	// fewTopics is how many a sensor may have even when memory is short.
+	fewTopics = 8
+)
 
 // topics is a session's registered topics. The session stores their ids.
 type topics struct {
@@ -70,7 +74,11 @@ func (s *sensor) register(name string) *registered {
 	if r := s.byName(name); r != nil {
 		return r
 	}
-	for len(s.table) >= s.options().MaxTopics {
+	limit := s.options().MaxTopics
+	if len(s.table) >= fewTopics && !s.conn.Affords(len(name)) {
+		limit = min(limit, len(s.table))
+	}
+	for len(s.table) >= limit {
 		stalest := slices.MinFunc(s.table, func(a, b registered) int { return cmp.Compare(s.uses-b.used, s.uses-a.used) })
 		s.table = slices.DeleteFunc(s.table, func(r registered) bool { return r.id == stalest.id })
 		s.conn.SetTopic(stalest.id, "")

@@ -286,3 +286,22 @@ func TestPacketsInAnyOrderLeaveTheGatewayServing(t *testing.T) {
 	s := g.sensor().Connect("after", true)
 	s.Publish(s.Message(s.Register("t/1"), 2, "x"))
 }
+
+func TestSensorsKeepWithinTheMemoryForState(t *testing.T) {
+	t.Parallel()
+	g := startSensorSite(t, unhurried+"max_topics = 4096\n[limits]\nstate_memory = \"1MiB\"")
+	greedy := g.sensor().Connect("greedy", true)
+	first := greedy.Register("first")
+	for i := range 1000 {
+		greedy.Register(fmt.Sprintf("%01000d", i))
+	}
+	Equal(t, "its first topic", greedy.Ask(greedy.Message(first, 1, "x"), packet.Puback).Code, packet.InvalidTopicID)
+	Equal(t, "another sensor", g.sensor().Ask(Hello("late", true), packet.Connack).Code, packet.Congestion)
+	g.office("office").Subscribe("up", 1)
+	greedy.Sleep(0)
+	for range 400 { // each gives its memory back
+		s := g.sensor().Connect("late", true)
+		s.Sleep(0)
+		Check(t, s.Close())
+	}
+}
