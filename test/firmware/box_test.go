@@ -13,6 +13,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"syscall"
 	"testing"
 	"time"
 
@@ -38,7 +39,7 @@ const (
 // build runs one of the scripts in firmware/, with more in its environment.
 func build(t *testing.T, env []string, script string, args ...string) {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "../../firmware/"+script, args...)
+	cmd := exec.CommandContext(t.Context(), "nice", append([]string{"-n", "15", "../../firmware/" + script}, args...)...)
 	cmd.Env = append(os.Environ(), env...)
 	if out, err := cmd.CombinedOutput(); err != nil {
 		t.Fatalf("firmware/%s: %v\n%s", script, err, out)
@@ -103,7 +104,7 @@ func newBox(t *testing.T, m maker, config string) *box {
 		"arm64": "qemu-system-aarch64 -machine virt -cpu cortex-a53 -device i6300esb -bios /usr/share/qemu-efi-aarch64/QEMU_EFI.fd",
 	}[m.arch]
 	b.Process = &rig.Process{Address: rig.FreeAddress(), Dir: t.TempDir()}
-	b.Args = append(strings.Fields("nice -n 15 "+machine+" -accel tcg -smp 1 -m 320 -display none -monitor none -serial stdio -device virtio-rng-pci"),
+	b.Args = append(strings.Fields("nice -n 15 "+machine+" -accel tcg -smp 1 -m 320 -no-reboot -display none -monitor none -serial stdio -device virtio-rng-pci"),
 		"-drive", "if=virtio,format=raw,file="+b.disk,
 		"-nic", fmt.Sprintf("user,model=virtio-net-pci,restrict=on,hostfwd=tcp:%s-:22,hostfwd=tcp:%s-:1883", b.Address, b.mqtt))
 	t.Cleanup(func() {
@@ -120,10 +121,16 @@ func newBox(t *testing.T, m maker, config string) *box {
 	return b
 }
 
+// await also carries out the box's resets, each with a new QEMU. One that resets in place
+// keeps the code that it has translated, which can slow the UEFI's timer handler to a standstill.
 func (b *box) await(t *testing.T, what string, condition func() bool) {
 	t.Helper()
 	for start := time.Now(); !condition(); time.Sleep(2 * time.Second) { // each look costs the emulator
-		if time.Since(start) > patience || !b.Running() {
+		if !b.Running() {
+			Equal(t, "QEMU's exit code", b.Signal(syscall.SIGKILL), 0)
+			Check(t, b.Launch())
+		}
+		if time.Since(start) > patience {
 			t.Fatalf("gave up waiting for %s", what)
 		}
 	}
