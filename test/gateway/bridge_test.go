@@ -279,19 +279,25 @@ func TestWhatTheUpstreamRejectsIsDeadLetteredAndCanBeRetried(t *testing.T) {
 	Equal(t, "as it was", fmt.Sprint(m.Topic, m.Props), "plant/a[]")
 }
 
-func TestBridgeFallsBackToVersion311(t *testing.T) {
+func TestBridgeFallsBackTo311OnlyForAServerThatLacksVersion5(t *testing.T) {
 	t.Parallel()
-	for name, answers := range map[string][]string{"refuses": {"\x20\x02\x00\x01"}, "hangs up": {"", ""}} {
+	const refuses, hangsUp, takes = "\x20\x02\x00\x01", "", "\x20\x02\x00\x00"
+	// The bridge asks in 5 and in 3.1.1 by turns.
+	for name, answers := range map[string][]string{
+		"refuses":    {refuses},
+		"hangs up":   {hangsUp, takes, hangsUp, takes, hangsUp},
+		"a bad link": {hangsUp, hangsUp, hangsUp, takes, hangsUp, takes},
+	} {
 		upstream := mockUpstream(t)
 		g := Start(t, bridgeTo+plantOut, upstream.Addr())
-		for _, answer := range answers {
+		for i, answer := range answers {
 			old := NewPeer(t, Must(upstream.Accept())(t), 4)
-			Equal(t, name, Must(wire.DecodeConnect(old.Frame(wire.Connect)))(t).ProtocolVersion, 5)
+			Equal(t, name, Must(wire.DecodeConnect(old.Frame(wire.Connect)))(t).ProtocolVersion, byte(5-i%2))
 			old.Send([]byte(answer))
 			Check(t, old.Close())
 		}
 		server := Accept(t, upstream)
-		Equal(t, name, server.Version, 4)
+		Equal(t, name, server.Version, wire.Version(5-len(answers)%2))
 		publishNumbers(Connect(t, g.Address, 5, "pub"), 0, 3)
 		takeNumbers(server, 0, 3)
 	}

@@ -185,17 +185,23 @@ func Farewell(p *wire.Packet) error {
 }
 
 // Negotiate is Connect in version 5, or in 3.1.1 if the server does not speak
-// that. A server that only hangs up is asked twice before it is believed, so
-// that a dropped link does not cost the messages their properties.
+// that. A bad link hangs up just as an old server does, and must not cost the
+// messages their properties. So a server that only hangs up is believed once it
+// has, three times running, hung up on version 5 and then taken 3.1.1.
 func Negotiate(ctx context.Context, server transport.Endpoint, opts Options) (*Conn, error) {
-	opts.Version = wire.V5
-	c, err := Connect(ctx, server, opts)
-	if errors.Is(err, ErrNoAnswer) {
-		c, err = Connect(ctx, server, opts)
-	}
-	if refusal := (*wire.Error)(nil); errors.Is(err, ErrNoAnswer) || errors.As(err, &refusal) && refusal.Reason == wire.UnsupportedVersion {
+	for round := 1; ; round++ {
+		opts.Version = wire.V5
+		c, err := Connect(ctx, server, opts)
+		var refusal *wire.Error
+		refused := errors.As(err, &refusal) && refusal.Reason == wire.UnsupportedVersion
+		if !refused && !errors.Is(err, ErrNoAnswer) {
+			return c, err
+		}
 		opts.Version = wire.V311
-		return Connect(ctx, server, opts)
+		if c, err = Connect(ctx, server, opts); err != nil || refused || round == 3 {
+			return c, err
+		}
+		_ = c.Disconnect() // the next connection takes its place anyway
+		c.Close()
 	}
-	return c, err
 }
