@@ -1,6 +1,6 @@
 version: "2"
 run:
-  build-tags: [interop, disk, firmware, hostile]
+  build-tags: [interop, disk, firmware, hostile, torture, cross]
 linters:
   default: standard
   enable: [bodyclose, copyloopvar, depguard, errorlint, funlen, gocritic, nilerr, nolintlint, revive, unconvert, unparam, wastedassign]

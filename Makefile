@@ -25,16 +25,28 @@ test-interop:
 	test/peers/install-sensors
 	go test -count=1 -tags interop ./test/interop/...
 
-# Power cuts and full disks, on loop devices: this needs root.
+# Power cuts and full disks, on loop devices: this needs root. ARGS='-cuts 1000' is the long run.
 test-disk:
-	go test -count=1 -timeout 2h -tags disk ./test/disk/...
+	go test -count=1 -timeout 2h -tags disk -v ./test/disk $(ARGS)
 
 # Hostile and clumsy clients, against a gateway with 128 MiB.
 test-hostile:
 	go test -count=1 -timeout 30m -tags hostile $(FLAGS) ./test/hostile/...
 
+# Every protocol at once, through seeded faults. ARGS= is the quick run.
+torture: ARGS ?= -run Faults -seeds 40 -faults 100
+soak: ARGS ?= -run Soak -soak 30m
+torture soak:
+	test/cross/install
+	go test -count=1 -timeout 0 -tags torture -v ./test/torture $(ARGS)
+
+# Each fuzzer in turn. What one finds is kept under its package's testdata, as a seed.
+FUZZTIME ?= 10m
+fuzz:
+	set -e; for file in $$(git grep -l '^func Fuzz' '*_test.go'); do go test -run '^$$' -fuzz . -fuzztime $(FUZZTIME) ./$$(dirname $$file); done
+
 lint: $(LINT)
-	go vet -tags interop,disk,firmware,hostile ./...
+	go vet -tags interop,disk,firmware,hostile,torture,cross ./...
 	GOARCH=arm go vet ./...
 	$(LINT) run
 	test/interop/console/install
