@@ -35,6 +35,7 @@ type Gateway struct {
 
 	store   *storage.Store
 	budget  *transport.Budget
+	loop    *transport.Loop
 	realm   *auth.Realm
 	broker  *broker.Broker
 	mqtt    *mqtt.Server
@@ -102,6 +103,9 @@ func (g *Gateway) open(p *plan) (listeners []*listener, err error) {
 	g.plan, g.maxMessage, g.realm = p, p.storage.MaxMessage, auth.NewRealm(p.policy, g.log)
 	g.budget = transport.NewBudget(max(8<<20, min(MemoryLimit()/8, 4*g.maxMessage)), g.log)
 	g.budget.SetMaxConnections(p.maxConnections)
+	if g.loop, err = transport.NewLoop(); err != nil {
+		return nil, err
+	}
 	core, sessions := p.broker, p.mqtt
 	core.Authority, sessions.Realm = g.realm, g.realm
 	if g.broker, err = broker.New(g.store, core); err != nil {
@@ -201,6 +205,9 @@ func (g *Gateway) Close() error {
 		}
 		if g.workers.Wait(); g.broker != nil {
 			g.closeErr = g.broker.Close()
+		}
+		if g.loop != nil {
+			g.loop.Close()
 		}
 		if g.admin != nil {
 			g.admin.Wait()

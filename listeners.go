@@ -54,7 +54,7 @@ func (g *Gateway) bind(plan listenerPlan, door *auth.Door) (l *listener, err err
 		l.socket, err = g.listenForSensors(plan, door)
 	} else {
 		s := stream{gateway: g, door: door}
-		plan.Budget = g.budget
+		plan.Budget, plan.Loop = g.budget, g.loop
 		s.Listener, err = transport.Listen(plan.ListenOptions)
 		l.socket = s
 	}

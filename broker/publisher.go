@@ -107,10 +107,13 @@ func (p *Publisher) patience(r *Receipt, now time.Duration) time.Duration {
 	return min(gap/5, maxPatience)
 }
 
+// Ahead reports whether Pace may hold the publisher back.
+func (p *Publisher) Ahead() bool { return p.throttle || p.behind != nil }
+
 // Pace holds a publisher back, after a Tx, while it outruns the disk or a
 // healthy consumer. Call it with no lock held.
 func (b *Broker) Pace(p *Publisher) {
-	if !p.throttle && p.behind == nil {
+	if !p.Ahead() {
 		return
 	}
 	b.mu.Lock()

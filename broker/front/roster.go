@@ -20,22 +20,23 @@ func NewRoster[C comparable](mu *sync.Mutex) *Roster[C] {
 	return &Roster[C]{mu: mu, conns: map[C]struct{}{}}
 }
 
-// Serve lists a connection for as long as run takes. After Close it only returns false.
-func (r *Roster[C]) Serve(c C, run func()) bool {
+// Add lists a connection until Remove. After Close it only returns false.
+func (r *Roster[C]) Add(c C) bool {
 	r.mu.Lock()
-	if r.closed {
-		r.mu.Unlock()
-		return false
+	defer r.mu.Unlock()
+	if !r.closed {
+		r.conns[c] = struct{}{}
+		r.serving.Add(1)
 	}
-	r.conns[c] = struct{}{}
-	r.serving.Add(1)
-	r.mu.Unlock()
-	run()
+	return !r.closed
+}
+
+// Remove says that a connection has been served.
+func (r *Roster[C]) Remove(c C) {
 	r.mu.Lock()
+	defer r.mu.Unlock()
 	delete(r.conns, c)
-	r.mu.Unlock()
 	r.serving.Done()
-	return true
 }
 
 // Close calls end, with the lock, for each connection, and waits until none is served.

@@ -52,7 +52,6 @@ type conn struct {
 	writes    auth.Checker
 
 	// The writer's.
-	pump       front.Pump
 	outAliases wire.Aliases
 
 	// Guarded by session.mu.
@@ -72,28 +71,25 @@ type conn struct {
 	over       bool
 }
 
-// read is the connection's reader, and owns its socket.
-func (c *conn) read() {
-	c.in.Limit = min(maxConnectSize, c.srv.opts.MaxPacketSize)
-	c.link.SetReadDeadline(time.Now().Add(c.srv.opts.ConnectTimeout))
-	feed := func(data []byte) { c.whole, c.publishes, c.readErr = c.in.Feed(data) }
-	var err error
-	for err == nil {
-		if err = c.link.Receive(feed); err == nil {
-			err = c.handle()
-			c.link.Hold(c.in.Held())
-		}
-		if err == nil && c.session != nil && c.keepAlive > 0 {
-			c.link.SetReadDeadline(time.Now().Add(c.keepAlive))
-		}
+// Feed implements transport.Reader.
+func (c *conn) Feed(data []byte) { c.whole, c.publishes, c.readErr = c.in.Feed(data) }
+
+// Handle implements transport.Reader.
+func (c *conn) Handle() (deadline time.Time, err error) {
+	err = c.handle()
+	if c.link.Hold(c.in.Held()); c.session == nil {
+		deadline = c.since.Add(c.srv.opts.ConnectTimeout)
+	} else if c.keepAlive > 0 {
+		deadline = time.Now().Add(c.keepAlive)
 	}
-	c.in, c.whole = wire.Assembler{}, nil
-	c.link.Hold(0)
-	c.finish(err)
+	return deadline, err
 }
 
-// finish ends the connection for the reason that stopped its reader.
-func (c *conn) finish(err error) {
+// End implements transport.Reader. It closes the socket.
+func (c *conn) End(err error) {
+	defer c.srv.conns.Remove(c)
+	c.in, c.whole = wire.Assembler{}, nil
+	c.link.Hold(0)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
 		err = &wire.Error{Reason: wire.KeepAliveTimeout}
 		if c.session == nil {

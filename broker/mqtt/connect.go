@@ -22,7 +22,6 @@ func (c *conn) connect(f wire.Frame) error {
 		c.version, c.explain = hello.ProtocolVersion, true
 		return err
 	}
-	c.link.SetReadDeadline(time.Time{})
 	return c.accept(hello)
 }
 

@@ -39,6 +39,7 @@ func (c *conn) handle() (err error) {
 		var f wire.Frame
 		switch f, whole = wire.Next(whole); {
 		case c.session == nil:
+			c.link.MayWait()
 			err = c.connect(f)
 		case f.Type() == wire.Publish:
 			err = c.parsePublish(f, b)
@@ -124,6 +125,9 @@ func (c *conn) transact(act func(*broker.Tx, *session) error) error {
 	s.mu.Unlock()
 	if wake {
 		c.Wake()
+	}
+	if crowded || c.publisher.Ahead() {
+		c.link.MayWait()
 	}
 	c.srv.broker.Pace(&c.publisher)
 	if crowded && err == nil {
@@ -247,13 +251,14 @@ func (c *conn) control(f wire.Frame) error {
 	if err != nil {
 		return err
 	}
-	switch f.Type() {
-	case wire.Pingreq:
+	if f.Type() == wire.Pingreq {
 		c.session.mu.Lock()
 		c.pings++
 		c.session.mu.Unlock()
 		c.Wake()
 		return nil
+	}
+	switch c.link.MayWait(); f.Type() {
 	case wire.Subscribe:
 		return c.subscribe(p)
 	case wire.Unsubscribe:

@@ -58,8 +58,8 @@ type sharedDelivery struct {
 func (c *conn) Wake() {
 	if c.adapted != nil {
 		c.adapted.waker.Wake()
-	} else if c.pump.Wake() {
-		go c.pump.Run(c, c.link)
+	} else {
+		c.link.WakeWriter()
 	}
 }
 
@@ -75,7 +75,7 @@ func (c *conn) takeReplies(out []byte) []byte {
 	return out
 }
 
-// Turn implements front.Writer.
+// Turn implements transport.Worker.
 func (c *conn) Turn() (more, over bool) {
 	g, s := c.link.Gather(), c.session
 	t := turnPool(g.Small).Get().(*turn)
@@ -97,7 +97,9 @@ func (c *conn) Turn() (more, over bool) {
 	}
 	// After a failure the reader ends the session, once it has taken what has arrived.
 	more, over = t.changed, g.Finish() != nil || over
-	t.giveBack()
+	if t.giveBack(); over {
+		c.link.CloseWrite()
+	}
 	return more, over
 }
 

@@ -1,8 +1,8 @@
 // Package mqtt serves MQTT 3.1, 3.1.1 and 5 on the broker's queues.
 //
-// A session is a queue, with a binding for each filter. Its connection has one
-// parked reader, which parses and routes everything that a read brought, and no
-// standing writer: one is started when there is something to send.
+// A session is a queue, with a binding for each filter. Its connection has a
+// reader, which parses and routes everything that a read brought, and a writer.
+// Each runs only while it has work.
 //
 // The packet identifier of a delivery is derived from its sequence number in
 // the queue, so a resend after a restart carries the same one with nothing stored.
@@ -99,12 +99,15 @@ func (srv *Server) Resume() {
 	}
 }
 
-// Serve runs a connection to its end, and closes it.
+// Serve runs a connection to its end, and closes it. It may return before that.
 func (srv *Server) Serve(link *transport.Conn, door *auth.Door) {
 	c := &conn{srv: srv, link: link, door: door}
-	if !srv.conns.Serve(c, c.read) {
+	if link.SetWriter(c); !srv.conns.Add(c) {
 		link.Close()
+		return
 	}
+	c.in.Limit, c.since = min(maxConnectSize, srv.opts.MaxPacketSize), time.Now()
+	link.Read(c, c.since.Add(srv.opts.ConnectTimeout))
 }
 
 // Close disconnects every client. Sessions and wills stay stored, as after a crash.

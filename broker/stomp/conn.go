@@ -58,7 +58,6 @@ type conn struct {
 	writes       auth.Checker
 
 	// The writer's.
-	pump       front.Pump
 	wrote      atomic.Int64 // when, since the start
 	beat       atomic.Bool  // one is due
 	cut        atomic.Bool  // the link is closed, so no reply is worth waiting for

@@ -16,13 +16,9 @@ import (
 var turns = sync.Pool{New: func() any { return new([front.TurnMessages]broker.Delivery) }}
 
 // Wake implements broker.Waker. It starts the writer unless it is running.
-func (c *conn) Wake() {
-	if c.pump.Wake() {
-		go c.pump.Run(c, c.link)
-	}
-}
+func (c *conn) Wake() { c.link.WakeWriter() }
 
-// Turn implements front.Writer.
+// Turn implements transport.Worker.
 func (c *conn) Turn() (more, over bool) {
 	g, bytes := c.link.Gather(), int64(front.TurnBytes)
 	var s *subscription
@@ -59,6 +55,7 @@ func (c *conn) Turn() (more, over bool) {
 	clear(pulled)
 	if over = over || failed || c.cut.Load(); over {
 		close(c.finished)
+		c.link.CloseWrite()
 	}
 	return len(pulled) > 0, over
 }

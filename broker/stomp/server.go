@@ -66,7 +66,10 @@ func NewServer(b *broker.Broker, opts Options) *Server {
 func (srv *Server) Serve(link *transport.Conn, door *auth.Door) {
 	defer link.Close()
 	c := newConn(srv, link, door)
-	srv.conns.Serve(c, c.read)
+	if link.SetWriter(c); srv.conns.Add(c) {
+		defer srv.conns.Remove(c)
+		c.read()
+	}
 }
 
 // Close disconnects every client. That is no failed attempt at what they hold.

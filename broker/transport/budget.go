@@ -127,7 +127,11 @@ func (s *socket) Close() error {
 		b.set(s, 0, 0)
 		b.mu.Unlock()
 	}
-	return s.TCPConn.Close()
+	err := s.TCPConn.Close()
+	if reader := s.reader.Load(); reader != nil {
+		reader.wake()
+	}
+	return err
 }
 
 // Settle counts a connection whose client is about to say who it is, or refuses it.
@@ -188,6 +192,7 @@ func (c *Conn) Hold(bytes int) {
 	defer b.mu.Unlock()
 	s.large = bytes > 0
 	for b.set(s, int64(bytes), s.writing); b.held > b.limit && s.reading > 0 && b.oldestReader() != s; b.eased.Wait() {
+		c.MayWait()
 		s.waiting = true
 	}
 	if s.waiting {

@@ -41,6 +41,9 @@ type Conn struct {
 	frame  io.Reader // the rest of a WebSocket message
 	peer   Peer      // in place of all those
 
+	writer pump
+	polled *polled // while that is the reader, and then Receive does not wait
+
 	borrowed   *buffer
 	filled     int
 	wroteLarge bool // the writer's last turn was over a buffer
@@ -55,6 +58,7 @@ type socket struct {
 	raw     syscall.RawConn
 	noWait  bool
 	traffic *atomic.Int64
+	reader  atomic.Pointer[pump] // which Close must wake
 	account
 }
 
@@ -144,7 +148,7 @@ func (c *Conn) readSocket(fd uintptr) bool {
 	}
 	giveBack(buf)
 	if err == syscall.EAGAIN {
-		return false
+		return c.polled != nil
 	}
 	if c.readErr = os.NewSyscallError("read", err); err == nil {
 		c.readErr = io.EOF

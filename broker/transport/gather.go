@@ -40,6 +40,7 @@ func (c *Conn) Gather() *Gather {
 	g := gathers.Get().(*Gather)
 	if b := c.socket.budget; b != nil {
 		for began := time.Now(); c.wroteLarge && b.spent.Load() && time.Since(began) < 2*reapInterval; {
+			c.writer.leave()
 			time.Sleep(reapInterval / 20)
 		}
 		g.Small = b.writers.Add(1) > manyWriters
@@ -76,6 +77,16 @@ func (g *Gather) framed() bool { return g.conn.ws != nil && g.conn.Protocol == S
 func (g *Gather) flush() {
 	if len(g.Out) > g.taken {
 		g.parts = append(g.parts, g.Out[g.taken:])
+	}
+	if w := &g.conn.writer; w.onLoop && len(g.parts) > 0 {
+		if len(g.parts) == 1 && len(g.parts[0]) <= lightTurn && g.err == nil {
+			if g.parts[0] = w.loop.tryWrite(g.conn.socket, g.parts[0]); len(g.parts[0]) == 0 {
+				g.parts[0], g.parts = nil, g.parts[:0]
+			}
+		}
+		if len(g.parts) > 0 {
+			w.leave()
+		}
 	}
 	if g.bodies > bufferSize {
 		g.conn.wroteLarge = true

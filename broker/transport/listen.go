@@ -31,7 +31,9 @@ type ListenOptions struct {
 	Sockets Sockets
 	// Budget is nil for no limits.
 	Budget *Budget
-	Log    *slog.Logger
+	// Loop, unless it is nil, serves the plain TCP connections.
+	Loop *Loop
+	Log  *slog.Logger
 }
 
 // Listener accepts connections.
@@ -107,6 +109,7 @@ func (l *Listener) Serve(handle func(*Conn), web http.Handler) {
 		}
 		c := wrap(conn)
 		if c.Protocol = l.opts.Endpoint.Protocol; c.tls == nil {
+			c.writer.loop = l.opts.Loop
 			go handle(c)
 		} else {
 			go l.handshake(c, handle)

@@ -52,12 +52,10 @@ func TestAlarmAndLiveReadingsOvertakeHistoryAt64Kbit(t *testing.T) {
 		Equal(t, "it is marked", replay, false)
 	}
 
+	Check(t, far.Close())
 	link.Rate.Store(0)
-	for string(far.Message().Payload) != "old" {
-		continue
-	}
-	Connect(t, upstream.Address, 5, "late").Subscribe("plant/state", 0).Take("new")
 	awaitAccount(t, g, "100002 accepted, 100002 delivered, 0 waiting, 0 dead")
+	Connect(t, upstream.Address, 5, "late").Subscribe("plant/state", 0).Take("new")
 }
 
 func TestRateLimitsHold(t *testing.T) {

@@ -110,3 +110,17 @@ func TestGatewayKnowsItsOwnMessageAfterARestart(t *testing.T) {
 	b.Restart()
 	Eventually(t, "it is not sent back", func() bool { return b.Queue(plantName).Dropped["looped"] == 1 })
 }
+
+// The last bytes and the end of a stream can come as one event, and no other follows.
+func TestHangUpRightBehindAMessageIsNoticed(t *testing.T) {
+	t.Parallel()
+	g := Start(t, "")
+	watcher := Connect(t, g.Address, 5, "watcher").Subscribe("#", 0)
+	for range 200 {
+		pub := Connect(t, g.Address, 5, "pub", Will("gone", 0))
+		pub.Offer(Text("last", 0, "words"))
+		Check(t, pub.Close())
+		watcher.Take("words")
+		watcher.Take("gone")
+	}
+}
