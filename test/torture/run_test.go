@@ -252,7 +252,8 @@ func (r *run) inflict(fault string) {
 		Must(admin.Call[weir.ReloadStatus](context.Background(), dir, "reload", weir.ReloadOptions{}))(r.t)
 	case "takeover":
 		ctx, cancel := context.WithCancel(context.Background())
-		Must(dialMQTT(ctx, r.edge.Address, "plant", []string{"mqtt", "commands", atLeastOnce, exactlyOnce}[r.random.IntN(4)], wire.V5))(r.t)
+		// The client may take its session back before this has been greeted.
+		_, _ = dialMQTT(ctx, r.edge.Address, "plant", []string{"mqtt", "commands", atLeastOnce, exactlyOnce}[r.random.IntN(4)], wire.V5)
 		cancel()
 	case "backup":
 		call[admin.None](dir, "backup", admin.None{})
