@@ -59,9 +59,10 @@ $(LINT):
 demo: build
 	go run ./test/demo -weir bin/weir $(ARGS)
 
-# For more peers: make bench ARGS='-peer flashmq=/path/to/flashmq'
+# For more peers: make bench ARGS='-peer flashmq=PATH -peer nanomq=PATH'. ARGS=-help lists the rest.
 bench: build
 	test/peers/install
+	test/peers/install-bench
 	go run ./test/bench -weir bin/weir $(ARGS)
 
 include $(wildcard cross/*.mk firmware/*.mk)

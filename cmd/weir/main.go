@@ -64,7 +64,7 @@ data centre's broker. What it has acknowledged, it does not lose.`,
 	})
 	root.PersistentFlags().StringVarP(&t.configFile, "config", "c", "", "the gateway's TOML `file` (default: for serve none, and otherwise "+systemConfig+" if it is there)")
 	root.PersistentFlags().StringVar(&t.dataDir, "data-dir", "", "the data `folder`, in place of the file's storage.dir")
-	root.AddCommand(newServe(&t), newCheck(&t), newPub(&t), newSub(&t), newVersion())
+	root.AddCommand(newServe(&t), newCheck(&t), newPub(&t), newSub(&t), newBench(&t), newVersion())
 	root.AddCommand(manageCommands(&t)...)
 	root.AddCommand(newCert(), newPSK(&t), newImport(&t), newDoctor(&t), newUpdate(), newMan())
 	return root

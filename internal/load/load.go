@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 const (
@@ -14,15 +15,48 @@ const (
 	// MinSize is the smallest reading.
 	MinSize = len(header) + 1
 
+	// MaxSensors is how many publishers the readings can tell apart.
+	MaxSensors = 100_000
+
+	timedHeader = header + `,"t":"0000000000000000"`
+	// MinTimedSize is the smallest reading that says when it was sent.
+	MinTimedSize = len(timedHeader) + 1
+
+	stampEnd  = len(timedHeader) - 1
 	sensorEnd = len(`{"id":"00000`)
 	numberEnd = len(header) - 1
 )
 
 // Readings makes JSON payloads of one size, with random values.
-type Readings struct{ bodies [][]byte }
+type Readings struct {
+	bodies [][]byte
+	timed  bool
+}
 
 // NewReadings returns enough different payloads that compression meets no repeat.
-func NewReadings(size int) Readings {
+func NewReadings(size int) Readings { return Readings{bodies: jsonBodies(header, size)} }
+
+// NewTimedReadings is NewReadings with room for the time at which each is sent.
+func NewTimedReadings(size int) Readings {
+	return Readings{bodies: jsonBodies(timedHeader, size), timed: true}
+}
+
+// NewNoise returns readings that are random bytes after their numbers.
+func NewNoise(size int) Readings {
+	random, bodies := rand.NewChaCha8([32]byte{}), make([][]byte, max(8, (16<<20)/size))
+	for i := range bodies {
+		bodies[i] = make([]byte, size)
+		_, _ = random.Read(bodies[i]) // it cannot fail
+		copy(bodies[i], header)
+		bodies[i][size-1] = '}'
+	}
+	return Readings{bodies: bodies}
+}
+
+// Size returns the length of each reading.
+func (r Readings) Size() int { return len(r.bodies[0]) }
+
+func jsonBodies(header string, size int) [][]byte {
 	random := rand.New(rand.NewPCG(1, uint64(size)))
 	names := []string{"temperature", "pressure", "vibration", "humidity", "current", "rpm"}
 	bodies := make([][]byte, max(8, (1<<20)/size))
@@ -40,7 +74,7 @@ func NewReadings(size int) Readings {
 		}
 		bodies[i] = append(body, '}')
 	}
-	return Readings{bodies}
+	return bodies
 }
 
 // Append adds a sensor's n-th reading to dst.
@@ -70,7 +104,14 @@ func Parse(payload []byte) (sensor int, n uint64, ok bool) {
 	if len(payload) < MinSize || payload[0] != '{' || payload[len(payload)-1] != '}' {
 		return 0, 0, false
 	}
-	return int(digits(payload[sensorEnd-5 : sensorEnd])), digits(payload[numberEnd-10 : numberEnd]), true
+	id := digits(payload[sensorEnd-5 : sensorEnd])
+	return int(id), digits(payload[numberEnd-10 : numberEnd]), id < MaxSensors
+}
+
+func stamp(payload []byte, sent time.Duration) { putDigits(payload[:stampEnd], uint64(sent)) }
+
+func stamped(payload []byte) time.Duration {
+	return time.Duration(digits(payload[stampEnd-16 : stampEnd]))
 }
 
 // Tally is what a Checker has seen.
@@ -80,6 +121,8 @@ type Tally struct {
 	Repeats  uint64
 	// Skips counts readings that came before an earlier one, and strangers.
 	Skips uint64
+	// Late counts, in AnyOrder, the distinct readings that came after a later one.
+	Late uint64
 }
 
 // Checker holds each sensor's readings to the order 0, 1, 2. A repeat is
@@ -87,7 +130,54 @@ type Tally struct {
 type Checker struct {
 	sync.Mutex
 	Tally
-	next []uint64
+	// AnyOrder takes a reading out of its turn too, and so tells loss from disorder.
+	AnyOrder bool
+	// Latency, unless it is nil, is told how long each timed reading took.
+	Latency *Latency
+	next    []uint64
+	seen    []seen
+}
+
+// seen is a set of numbers: all those below base, and a bit for each after it.
+type seen struct {
+	base uint64
+	bits []uint64
+}
+
+// farthest is how far a reading may be past the first that is missing, and not be a stranger.
+const farthest = 1 << 30
+
+func (s *seen) add(n uint64) (isNew bool) {
+	if n < s.base {
+		return false
+	}
+	word, bit := (n-s.base)/64, uint64(1)<<(n%64)
+	for uint64(len(s.bits)) <= word {
+		s.bits = append(s.bits, 0)
+	}
+	isNew = s.bits[word]&bit == 0
+	s.bits[word] |= bit
+	for len(s.bits) > 1 && s.bits[0] == ^uint64(0) {
+		s.base, s.bits = s.base+64, s.bits[1:]
+	}
+	return isNew
+}
+
+func (c *Checker) takeInAnyOrder(sensor int, n uint64) {
+	for sensor >= len(c.seen) {
+		c.seen = append(c.seen, seen{})
+	}
+	switch s := &c.seen[sensor]; {
+	case n > s.base+farthest:
+		c.Skips++
+	case !s.add(n):
+		c.Repeats++
+	default:
+		if c.Distinct++; n < c.next[sensor] {
+			c.Late++
+		}
+		c.next[sensor] = max(c.next[sensor], n+1)
+	}
 }
 
 // Take checks a payload.
@@ -96,7 +186,12 @@ func (c *Checker) Take(payload []byte) {
 	for ok && sensor >= len(c.next) {
 		c.next = append(c.next, 0)
 	}
+	if c.Latency != nil && ok && len(payload) >= MinTimedSize {
+		c.Latency.Add(c.Latency.now() - stamped(payload))
+	}
 	switch {
+	case ok && c.AnyOrder:
+		c.takeInAnyOrder(sensor, n)
 	case !ok || n > c.next[sensor]:
 		c.Skips++
 	case n < c.next[sensor]:

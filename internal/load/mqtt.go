@@ -18,9 +18,18 @@ type Target struct {
 	URL string
 	// Client's Version is 3.1.1 by default.
 	Client client.Options
+	// Root is what topics start with, "plant" by default, and Prefix what client identifiers do.
+	Root, Prefix string
+	// Dial, unless it is nil, connects in place of URL and Client, of which only KeepAlive then counts.
+	Dial func(id string, persistent bool) (*client.Conn, error)
 }
 
+func (t Target) root() string { return cmp.Or(t.Root, "plant") }
+
 func (t Target) dial(id string, persistent bool) (*client.Conn, error) {
+	if t.Dial != nil {
+		return t.Dial(id, persistent)
+	}
 	server, err := transport.ParseEndpoint(t.URL)
 	if err != nil {
 		return nil, err
@@ -39,21 +48,24 @@ func (t Target) dial(id string, persistent bool) (*client.Conn, error) {
 type Sensor struct {
 	*client.Session
 	// Message is what each reading is sent as.
-	Message  wire.Message
-	Next     uint64
+	Message wire.Message
+	Next    uint64
+	// dress is as in Stream, and sent is what timed readings are stamped with.
+	dress    func(m *wire.Message, n uint64)
+	sent     time.Duration
 	id       int
 	readings Readings
 }
 
-// Sensor connects the id-th publisher, which publishes on plant/ID/reading.
+// Sensor connects the id-th publisher, which publishes on ROOT/ID/reading.
 func (t Target) Sensor(id int, qos byte, window int, readings Readings, progress *Progress) (*Sensor, error) {
-	conn, err := t.dial(fmt.Sprintf("sensor-%d", id), false)
+	conn, err := t.dial(fmt.Sprintf("%ssensor-%d", t.Prefix, id), false)
 	if err != nil {
 		return nil, err
 	}
 	var acknowledged uint64
 	session := client.NewSession(conn, client.SessionOptions{
-		Window: window,
+		Window: window, KeepAlive: t.Client.KeepAlive,
 		Answered: func(_ uint64, reason wire.Reason) {
 			if reason.Failed() {
 				progress.Refused.Add(1)
@@ -67,13 +79,19 @@ func (t Target) Sensor(id int, qos byte, window int, readings Readings, progress
 			return nil
 		},
 	})
-	return &Sensor{Session: session, id: id, readings: readings, Message: wire.Message{Topic: fmt.Sprintf("plant/%d/reading", id), QoS: qos}}, nil
+	return &Sensor{Session: session, id: id, readings: readings, Message: wire.Message{Topic: fmt.Sprintf("%s/%d/reading", t.root(), id), QoS: qos}}, nil
 }
 
 // Send queues the next n readings. Flush or Drain follows it.
 func (s *Sensor) Send(n int) error {
 	for range n {
 		s.Message.Payload = s.readings.Append(s.Message.Payload[:0], s.id, s.Next)
+		if s.readings.timed {
+			stamp(s.Message.Payload, s.sent)
+		}
+		if s.dress != nil {
+			s.dress(&s.Message, s.Next)
+		}
 		if err := s.Publish(&s.Message); err != nil {
 			return err
 		}
@@ -85,12 +103,13 @@ func (s *Sensor) Send(n int) error {
 // Subscribe connects a subscriber that gives its messages to a checker, and
 // then calls after, if it is not nil. Above QoS 0 its session is persistent.
 func (t Target) Subscribe(id, filter string, qos byte, checker *Checker, after func(delivered uint64)) (*client.Session, error) {
-	conn, err := t.dial(id, qos > 0)
+	conn, err := t.dial(t.Prefix+id, qos > 0)
 	if err != nil {
 		return nil, err
 	}
 	var batch uint64
 	session := client.NewSession(conn, client.SessionOptions{
+		KeepAlive: t.Client.KeepAlive,
 		Message: func(m *wire.Message) error {
 			if batch++; batch == 1 {
 				checker.Lock()

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"net"
 	"strconv"
-	"sync/atomic"
 
 	"weir/broker/stomp/frame"
 )
@@ -70,7 +69,7 @@ type Sending struct {
 // Send sends sensor 0's readings, in steps, for as long as more says so of the
 // number so far. It returns how many the broker has taken.
 func (s *Stomp) Send(stream Sending, step int, more func(sent uint64) bool) (sent uint64, err error) {
-	head := fmt.Sprintf("SEND\ndestination:%s\npersistent:%t\ncontent-length:%d\n", stream.Destination, stream.Window > 0, len(stream.Readings.bodies[0]))
+	head := fmt.Sprintf("SEND\ndestination:%s\npersistent:%t\ncontent-length:%d\n", stream.Destination, stream.Window > 0, stream.Readings.Size())
 	var out []byte
 	var receipts uint64
 	await := func(unanswered int) {
@@ -97,8 +96,8 @@ func (s *Stomp) Send(stream Sending, step int, more func(sent uint64) bool) (sen
 }
 
 // Consume subscribes with these header lines, and gives bodies to take, until
-// the connection is closed. It acknowledges each batch, and then counts it.
-func (s *Stomp) Consume(headers string, take func([]byte), delivered *atomic.Uint64) error {
+// the connection is closed. It acknowledges each batch, and then calls after.
+func (s *Stomp) Consume(headers string, take func([]byte), after func(delivered uint64)) error {
 	_, err := fmt.Fprintf(s, "SUBSCRIBE\nid:0\nack:client\n%s\n\x00", headers)
 	for err == nil {
 		var count uint64
@@ -109,7 +108,7 @@ func (s *Stomp) Consume(headers string, take func([]byte), delivered *atomic.Uin
 		})
 		if err == nil && count > 0 {
 			_, err = s.Write(append(frame.AppendHeader([]byte("ACK\n"), frame.V12, "id", last), '\n', 0))
-			delivered.Add(count)
+			after(count)
 		}
 	}
 	return err

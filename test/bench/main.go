@@ -3,33 +3,47 @@
 package main
 
 import (
+	"context"
 	"errors"
 	"flag"
 	"fmt"
 	"os"
+	"os/signal"
 	"path/filepath"
 	"regexp"
 	"runtime"
 	"runtime/debug"
 	"slices"
 	"strings"
+	"syscall"
 	"time"
 
 	"github.com/dustin/go-humanize"
 
-	"weir/test/rig"
+	"weir/internal/load"
 )
 
 // bench is the settings of a run.
 type bench struct {
-	mosquitto peer
-	peers     []peer // of the table under way, Weir first
-	running   map[string]*rig.Process
-	queues    int
-	dir       string
-	duration  time.Duration
-	backlog   int
-	runs      int
+	stage
+	weir, mosquitto peer
+	binary          string // Weir's
+	installed       string
+	readings        load.Readings
+	duration        time.Duration
+	scale           float64
+	runs            int
+	rounds          int // numbers the queues and topics on brokers that stay up
+	report          report
+}
+
+// table is rows that the same peers take part in.
+type table struct {
+	title string
+	peers []peer // Weir first
+	rows  []row
+	// optional tables run only when -rows picks them.
+	optional bool
 }
 
 func main() {
@@ -40,154 +54,98 @@ func main() {
 }
 
 func run() (err error) {
-	b := &bench{running: map[string]*rig.Process{}}
-	weirPath := flag.String("weir", "bin/weir", "the Weir binary")
-	mosquittoPath := flag.String("mosquitto", "mosquitto", "the Mosquitto binary")
-	installed := flag.String("installed", "bin/peers", "where test/peers/install has put the Java brokers")
-	only := flag.String("rows", "", "a regular expression for the rows to run")
+	b := &bench{readings: load.NewReadings(readingSize)}
+	flag.StringVar(&b.binary, "weir", "bin/weir", "the Weir binary")
+	mosquitto := flag.String("mosquitto", "mosquitto", "the Mosquitto binary")
+	flag.StringVar(&b.installed, "installed", "bin/peers", "where test/peers/install and install-bench have put Artemis, Classic, NATS and rumqttd")
+	rows := flag.String("rows", "", "a regular expression for the rows to run, matched against TABLE: ROW (default: all but the table Breadth)")
+	peers := flag.String("peers", "", "a regular expression for the peers to measure beside Weir")
 	alone := flag.Bool("alone", false, "measure Weir only")
 	parent := flag.String("dir", "", "where the data folders go (default: the temporary folder, which should be on a real disk)")
+	chart := flag.String("chart", "", "write an SVG chart of the rows that have a target to this `file`")
+	raw := flag.String("csv", "", "write each figure of each run, with every broker's costs, to this `file`")
 	flag.DurationVar(&b.duration, "time", 2*time.Second, "how long each run publishes")
 	flag.IntVar(&b.runs, "runs", 3, "runs of each rate, of which the median counts")
-	flag.IntVar(&b.backlog, "backlog", 10_000_000, "messages in the deep backlog")
-	var others []peer
-	flag.Func("peer", "another broker: flashmq=PATH, or NAME=COMMAND with {host} and {port} in it", func(text string) error {
-		p, err := parsePeer(text)
-		others = append(others, p)
+	flag.Float64Var(&b.scale, "scale", 1, "multiplies the sizes of backlogs, and the numbers of topics, subscriptions and idle clients")
+	flag.DurationVar(&b.patience, "patience", 2*time.Second, "how long a peer may stand still before it has failed a row")
+	flag.StringVar(&b.cpus, "cpus", "", "keep the measured broker to this `list` of cores, as taskset takes it")
+	flag.DurationVar(&b.syncDelay, "sync", 0, "make each fsync, fdatasync and msync of the measured broker this much slower")
+	var given []peer
+	flag.Func("peer", "another broker: flashmq, nanomq, nats or rumqttd=PATH, or NAME=COMMAND with {host} and {port} in it", func(text string) error {
+		more, err := parsePeer(text)
+		given = append(given, more...)
 		return err
 	})
 	flag.Parse()
+	if b.runs < 1 || b.scale <= 0 || b.duration <= 0 || flag.NArg() > 0 {
+		return errors.New("-runs, -scale and -time are above 0, and there are no arguments but flags")
+	}
 	debug.SetGCPercent(1000) // the load generator shares the cores
-	wanted, err := regexp.Compile("(?i)" + *only)
+	if *alone {
+		*peers = "^$"
+	}
+	wantedRows, rowsErr := regexp.Compile("(?i)" + *rows)
+	wantedPeers, peersErr := regexp.Compile("(?i)" + *peers)
+	b.binary, b.installed = located(b.binary), located(b.installed)
+	b.weir, b.mosquitto = weirPeer(b.binary, ""), mosquittoPeer(located(*mosquitto))
+	if err = errors.Join(rowsErr, peersErr); err == nil {
+		err = b.open(*parent)
+	}
 	if err != nil {
 		return err
 	}
-	for _, path := range []*string{weirPath, installed} {
-		if *path, err = filepath.Abs(*path); err != nil {
-			return err
-		}
-	}
-	b.mosquitto = mosquittoPeer(*mosquittoPath)
-	if b.dir, err = os.MkdirTemp(*parent, "weir-bench"); err != nil {
-		return err
-	}
-	defer os.RemoveAll(b.dir)
+	defer b.close()
+	interrupted, _ := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM) // it lasts as long as the process
+	context.AfterFunc(interrupted, func() { b.close(); os.Exit(1) })
 
-	defer func() {
-		for _, process := range b.running {
-			if process != nil {
-				process.Kill()
-			}
+	b.describe()
+	for _, t := range b.tables(given) {
+		t.rows = slices.DeleteFunc(t.rows, func(r row) bool { return !wantedRows.MatchString(t.title + ": " + r.name) })
+		t.peers = slices.DeleteFunc(t.peers, func(p peer) bool { return !p.isWeir() && !wantedPeers.MatchString(p.name) })
+		if len(t.rows) > 0 && (!t.optional || *rows != "") {
+			err = errors.Join(err, b.runTable(t), b.report.save(*chart, *raw))
 		}
-	}()
-
-	fmt.Printf("%d cores, %s/%s; each rate is the median of %d runs of %v\n", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, b.runs, b.duration)
-	for _, table := range []struct {
-		peers []peer
-		rows  []row
-	}{
-		{append([]peer{weirPeer(*weirPath), b.mosquitto}, others...), slices.Concat(b.streamRows(), b.drainRows(*weirPath, *installed), b.otherRows(), b.sensorRows(*weirPath))},
-		{stompPeers(*weirPath, *installed), b.stompRows()},
-	} {
-		if b.peers = table.peers; *alone {
-			b.peers = b.peers[:1]
-		}
-		err = errors.Join(err, b.printTable(slices.DeleteFunc(table.rows, func(r row) bool { return !wanted.MatchString(r.name) })))
 	}
 	return err
 }
 
-func (b *bench) printTable(rows []row) (err error) {
-	if len(rows) == 0 {
-		return nil
+// located makes a path absolute, as brokers run in folders of their own. A bare name is left for PATH.
+func located(path string) string {
+	if absolute, err := filepath.Abs(path); err == nil && strings.Contains(path, "/") {
+		return absolute
 	}
-	fmt.Print("\n| Row |")
-	for _, p := range b.peers {
-		fmt.Printf(" %s |", p.name)
-	}
-	fmt.Printf(" Weir / best peer |\n|---|%s---|\n", strings.Repeat("---|", len(b.peers)))
-	for _, r := range rows {
-		err = errors.Join(err, b.print(r))
-	}
-	return err
+	return path
 }
 
-// row is one measurement, or several from one run.
-type row struct {
-	name string
-	// also names the figures after the first.
-	also []string
-	// lowest is set if less is better, and once if one run is enough.
-	lowest, once bool
-	measure      func(p peer) ([]float64, error)
+func (b *bench) describe() {
+	fmt.Printf("%d cores, %s/%s; each rate is the median of %d runs of %v", runtime.NumCPU(), runtime.GOOS, runtime.GOARCH, b.runs, b.duration)
+	if b.cpus != "" {
+		fmt.Printf("; brokers are kept to core %s", b.cpus)
+	}
+	if b.syncDelay > 0 {
+		fmt.Printf("; each sync takes %v more", b.syncDelay)
+	}
+	fmt.Println()
 }
 
-// errNotApplicable leaves a peer's cell empty.
-var errNotApplicable = errors.New("not applicable")
-
-// print measures a row, with the peers taking turns. Only Weir's failure is an error.
-func (b *bench) print(r row) error {
-	results, failures := make([][][]float64, len(b.peers)), make([]error, len(b.peers))
-	for run := 0; run < b.runs && (run == 0 || !r.once); run++ {
-		for i, p := range b.peers {
-			if failures[i] == nil {
-				var figures []float64
-				figures, failures[i] = r.measure(p)
-				results[i] = append(results[i], figures)
-			}
-		}
+func (b *bench) tables(given []peer) []table {
+	all := func() []peer { return slices.Concat([]peer{b.weir, b.mosquitto}, given, installedPeers(b.installed)) }
+	return []table{
+		{title: "Speed", peers: all(), rows: slices.Concat(b.streamRows(), b.fillRows(), b.latencyRows())},
+		{title: "Footprint", peers: all(), rows: b.idleRows()},
+		{title: "Bridges", peers: []peer{b.weir, b.mosquitto}, rows: b.drainRows()},
+		{title: "Weir alone", peers: []peer{b.weir}, rows: slices.Concat(b.storeRows(), b.sensorRows())},
+		{title: "STOMP and HTTP", peers: b.stompPeers(), rows: b.stompRows()},
+		{title: "Breadth", optional: true, peers: slices.DeleteFunc(all(), func(p peer) bool { return p.guarded == nil }), rows: b.breadthRows()},
+		{title: "Breadth, backlogs", optional: true, peers: []peer{b.weir}, rows: b.backlogRows()},
 	}
-	for figure, name := range append([]string{r.name}, r.also...) {
-		fmt.Printf("| %s |", name)
-		var medians []float64
-		for i := range b.peers {
-			switch {
-			case errors.Is(failures[i], errNotApplicable):
-				fmt.Print(" |")
-			case failures[i] != nil:
-				fmt.Print(" failed |")
-			default:
-				var values []float64
-				for _, figures := range results[i] {
-					values = append(values, figures[figure])
-				}
-				medians = append(medians, median(values))
-				fmt.Printf(" %s |", format(median(values)))
-			}
-		}
-		fmt.Println(ratio(medians, r.lowest, failures[0] == nil), "|")
-	}
-	for i, failure := range failures[1:] {
-		if failure != nil && !errors.Is(failure, errNotApplicable) {
-			fmt.Fprintf(os.Stderr, "%s, %s: %v\n", b.peers[1+i].name, r.name, failure)
-		}
-	}
-	if failures[0] != nil {
-		return fmt.Errorf("%s: %w", r.name, failures[0])
-	}
-	return nil
 }
 
-func median(values []float64) float64 { return slices.Sorted(slices.Values(values))[len(values)/2] }
-
-func ratio(medians []float64, lowest, weirRan bool) string {
-	if !weirRan || len(medians) < 2 {
-		return ""
+// scaled returns a size under -scale, and how a row's name writes it.
+func (b *bench) scaled(n int) (int, string) {
+	n = max(1, int(float64(n)*b.scale))
+	if n >= 1_000_000 {
+		return n, format(float64(n))
 	}
-	best := slices.Max(medians[1:])
-	if lowest {
-		best = slices.Min(medians[1:])
-	}
-	if best == 0 {
-		return ""
-	}
-	return fmt.Sprintf(" %.2f", medians[0]/best)
-}
-
-func format(value float64) string {
-	if value < 1000 {
-		return fmt.Sprintf("%.3g", value)
-	}
-	scaled, prefix := humanize.ComputeSI(value)
-	return fmt.Sprintf("%.3g%s", scaled, prefix)
+	return n, humanize.Comma(int64(n))
 }

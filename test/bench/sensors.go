@@ -6,8 +6,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"sync"
-	"sync/atomic"
 	"time"
 
 	"weir/broker/mqttsn/client"
@@ -25,9 +23,9 @@ const (
 	settling = 4 * time.Second
 )
 
-func (b *bench) sensorRows(binary string) []row {
+func (b *bench) sensorRows() []row {
 	return []row{{
-		name: "5,000 DTLS sensors: handshakes/s", once: true, measure: weirOnly(func(peer) ([]float64, error) { return b.fleet(binary) }),
+		name: "5,000 DTLS sensors: handshakes/s", once: true, measure: b.fleet,
 		also: []string{
 			"Each, connected and subscribed: KiB", "All publishing at QoS 1 to one subscriber: messages/s",
 			"A wake, with nothing to take: bytes written", "The whole process: peak RSS in MiB",
@@ -48,18 +46,9 @@ func fleetKey(i int) (identity string, key []byte) {
 
 // each runs a step for every sensor, and returns the seconds that it took.
 func (f *fleet) each(step func(i int) error) (seconds float64, err error) {
-	var next atomic.Int32
-	var workers sync.WaitGroup
-	failures, start := make([]error, fleetAtOnce), time.Now()
-	for w := range failures {
-		workers.Go(func() {
-			for i := int(next.Add(1)) - 1; i < fleetSize && failures[w] == nil; i = int(next.Add(1)) - 1 {
-				failures[w] = step(i)
-			}
-		})
-	}
-	workers.Wait()
-	return time.Since(start).Seconds(), errors.Join(failures...)
+	start := time.Now()
+	err = load.Each(fleetSize, fleetAtOnce, step)
+	return time.Since(start).Seconds(), err
 }
 
 func (f *fleet) shake(i int) error {
@@ -120,7 +109,7 @@ func (f *fleet) wake(gateway *rig.Process) (float64, error) {
 	return float64(after-before) / fleetSize, errors.Join(err, beforeErr, afterErr)
 }
 
-func (b *bench) fleet(binary string) ([]float64, error) {
+func (b *bench) fleet(p peer) ([]float64, error) {
 	f, address, keys := &fleet{}, rig.FreeAddress(), filepath.Join(b.dir, "sensors.psk")
 	var text []byte
 	for i := range fleetSize {
@@ -132,12 +121,10 @@ func (b *bench) fleet(binary string) ([]float64, error) {
 	if err = errors.Join(err, os.WriteFile(keys, text, 0o600)); err != nil {
 		return nil, err
 	}
-	withFleet := peer{name: "Weir", prepare: func(dir, _ string) (*rig.Process, error) {
-		return rig.NewWeir(binary, dir, fmt.Sprintf("[[listener]]\nurl = %q\npsk_file = %q", f.server, keys))
-	}}
-	return b.with(withFleet, "", func(gateway *rig.Process) ([]float64, error) {
+	withFleet := b.asWeir(p, fmt.Sprintf("[[listener]]\nurl = %q\npsk_file = %q", f.server, keys))
+	return b.with(withFleet, "", func(gateway broker) ([]float64, error) {
 		defer f.close()
-		return f.measure(gateway, b.duration)
+		return f.measure(gateway.Process, b.duration)
 	})
 }
 

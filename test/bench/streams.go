@@ -1,140 +1,201 @@
 package main
 
 import (
-	"cmp"
-	"errors"
+	"context"
 	"fmt"
-	"sync"
+	"os"
 	"time"
 
-	"weir/broker/mqtt/client"
+	"golang.org/x/sys/unix"
+
 	"weir/internal/load"
-	"weir/test/rig"
 )
 
-const (
-	readingSize = 128
-	// stuck is how long deliveries may stand still before the rest count as lost.
-	stuck = 10 * time.Second
-)
+const readingSize = 128
 
-// stream is publishers and subscribers at full speed.
-type stream struct {
-	publishers, subscribers int
-	qos                     byte
-	window, size            int
-	// ahead is how many messages publishers may be ahead of the subscribers, so
-	// that a broker which only buffers does not look fast, or run out of memory.
-	ahead uint64
+// stream returns one of ordinary readings, for as long as a run lasts.
+func (b *bench) stream(publishers, subscribers int, qos byte, window int) load.Stream {
+	return load.Stream{Publishers: publishers, Subscribers: subscribers, QoS: qos, Window: window, Readings: b.readings, Duration: b.duration}
 }
 
-func (b *bench) streamRows() (rows []row) {
-	add := func(name string, s stream) {
-		rows = append(rows, row{name: name + ": deliveries/s", measure: func(p peer) ([]float64, error) {
-			return b.with(p, "", func(broker *rig.Process) ([]float64, error) { return s.run(load.Target{URL: broker.URL()}, b.duration) })
-		}})
+// counted returns one publisher's stream of so many readings at QoS 1.
+func (b *bench) counted(count, subscribers int) load.Stream {
+	return load.Stream{Publishers: 1, Subscribers: subscribers, QoS: 1, Window: 1000, Readings: b.readings, Count: uint64(count)}
+}
+
+// paced returns a stream at QoS 1 whose readings are timed.
+func (b *bench) paced(publishers, rate int) load.Stream {
+	s := b.stream(publishers, 1, 1, 1000)
+	s.Readings, s.Rate = load.NewTimedReadings(readingSize), rate
+	return s
+}
+
+func (b *bench) streamRow(name string, times float64, s load.Stream) row {
+	return row{
+		name: name + ": deliveries/s", costed: true, goal: goal{label: name, times: times},
+		measure: b.mqtt(func(on broker) ([]float64, error) { return on.stream(s) }),
 	}
-	add("One stream, QoS 0", stream{1, 1, 0, 0, readingSize, 20000})
-	add("One stream, QoS 1, 1,000 in flight", stream{1, 1, 1, 1000, readingSize, 20000})
-	add("100 publishers to 1, QoS 1, 16 in flight each", stream{100, 1, 1, 16, readingSize, 20000})
-	add("1 to 100 subscribers, QoS 0", stream{1, 100, 0, 0, readingSize, 2000})
-	add("1 to 100 subscribers, QoS 1", stream{1, 100, 1, 1000, readingSize, 2000})
-	add("1,000 sensors to 1, QoS 1, 1 in flight each", stream{1000, 1, 1, 1, readingSize, 20000})
-	add("One stream, QoS 1, 64 KiB", stream{1, 1, 1, 32, 64 << 10, 64})
-	return append(rows, b.secureRow("10 publishers to 1, QoS 1, 100 in flight each", stream{10, 1, 1, 100, readingSize, 20000}))
 }
 
-// crowd is the clients of a run.
-type crowd struct {
-	load.Progress
-	target   load.Target
-	sensors  []*load.Sensor
-	checkers []*load.Checker
-	sessions []*client.Session
-}
-
-func (c *crowd) close() {
-	var closing sync.WaitGroup
-	for _, session := range c.sessions {
-		closing.Go(session.Close)
+func (b *bench) streamRows() []row {
+	large := b.stream(1, 1, 1, 32)
+	large.Readings = load.NewReadings(64 << 10)
+	return []row{
+		b.streamRow("One stream, QoS 0", 3, b.stream(1, 1, 0, 0)),
+		b.streamRow("One stream, QoS 1, 1,000 in flight", 2, b.stream(1, 1, 1, 1000)),
+		b.streamRow("100 publishers to 1, QoS 1, 16 in flight each", 1.5, b.stream(100, 1, 1, 16)),
+		b.streamRow("1 to 100 subscribers, QoS 0", 5, b.stream(1, 100, 0, 0)),
+		b.streamRow("1 to 100 subscribers, QoS 1", 5, b.stream(1, 100, 1, 1000)),
+		b.streamRow("1,000 sensors to 1, QoS 1, 1 in flight each", 1, b.stream(1000, 1, 1, 1)),
+		b.streamRow("One stream, QoS 1, 64 KiB", 1, large),
+		b.guardedRow(fmt.Sprintf("10 publishers to 1, QoS 1, with TLS, a login and %d ACL rules", aclRules), "mqtts", true, b.stream(10, 1, 1, 100)),
 	}
-	closing.Wait()
-	c.sessions = nil
 }
 
-func (c *crowd) addSubscribers(n int, qos byte) error {
-	for i := range n {
-		checker := &load.Checker{}
-		session, err := c.target.Subscribe(fmt.Sprintf("subscriber-%d", i), "plant/#", qos, checker, func(n uint64) { c.Delivered.Add(n) })
-		if err != nil {
-			return err
-		}
-		c.checkers, c.sessions = append(c.checkers, checker), append(c.sessions, session)
+// fillRows are those in which every message must reach the disk, of a broker that keeps them there.
+func (b *bench) fillRows() []row {
+	const bare = "Filling a bare file, with fdatasync after each write: messages/s"
+	fill := func(how string, g goal, s load.Stream) row {
+		g.label = "Offline queue, " + how
+		return row{name: "Filling an offline queue, " + how + ": messages/s", costed: true, goal: g, measure: b.mqtt(func(on broker) ([]float64, error) {
+			figures, _, err := on.fillAndCollect(s)
+			return figures, err
+		})}
 	}
-	return nil
+	return []row{
+		fill("1,000 in flight", goal{times: 5, peer: "Mosquitto", versus: "Mosquitto"}, b.stream(1, 1, 1, 1000)),
+		fill("100 sensors, 1 in flight each", goal{}, b.stream(100, 1, 1, 1)),
+		{name: bare, measure: weirOnly(b.bareSync)},
+		fill("1 in flight", goal{times: 0.8, row: bare, versus: "a bare file"}, b.stream(1, 1, 1, 1)),
+	}
 }
 
-func (c *crowd) addSensors(n int, qos byte, window, size int) error {
-	readings := load.NewReadings(size)
-	for i := range n {
-		sensor, err := c.target.Sensor(i, qos, window, readings, &c.Progress)
-		if err != nil {
-			return err
-		}
-		c.sensors, c.sessions = append(c.sensors, sensor), append(c.sessions, sensor.Session)
-	}
-	return nil
-}
-
-// publish has every sensor send in steps for as long as more says so.
-func (c *crowd) publish(step int, more func() bool) error {
-	errs := make([]error, len(c.sensors))
-	var running sync.WaitGroup
-	for i, sensor := range c.sensors {
-		running.Go(func() {
-			for errs[i] == nil && more() {
-				c.Published.Add(uint64(step))
-				errs[i] = cmp.Or(sensor.Send(step), sensor.Flush())
-			}
-			errs[i] = cmp.Or(errs[i], sensor.Drain())
-		})
-	}
-	running.Wait()
-	if refused := c.Refused.Load(); refused > 0 {
-		return fmt.Errorf("%d messages were refused", refused)
-	}
-	return cmp.Or(errs...)
-}
-
-// await waits until each subscriber has had so many messages, once and in order.
-func (c *crowd) await(each uint64) error {
-	want := each * uint64(len(c.checkers))
-	for seen := c.Delivered.Load(); seen < want; seen = c.Delivered.Load() {
-		if !rig.Within(stuck, func() bool { return c.Delivered.Load() > seen }) {
-			return fmt.Errorf("%d of %d deliveries never came", want-seen, want)
+func (b *bench) latencyRows() []row {
+	latency := func(name string, g goal, s load.Stream) row {
+		return row{
+			name: name + ": p50 µs", also: []string{name + ": p99 µs"}, lowest: true, goal: g,
+			measure: b.mqtt(func(on broker) ([]float64, error) { return on.latency(s) }),
 		}
 	}
-	for _, checker := range c.checkers {
-		if tally := checker.Snapshot(); tally != (load.Tally{Distinct: each}) {
+	return []row{
+		latency("Publish to delivery, QoS 1, 1,000 a second", goal{label: "Median latency", times: 1 / 1.5, peer: "Mosquitto", versus: "Mosquitto"}, b.paced(1, 1000)),
+		latency("Publish to delivery, 100 sensors, 10,000 a second in all", goal{}, b.paced(100, 10_000)),
+	}
+}
+
+func (on broker) crowd(s load.Stream) *load.Crowd {
+	s.AnyOrder = s.AnyOrder || on.reorders
+	return load.NewCrowd(on.target, s, on.patience)
+}
+
+// leave ends a crowd's sessions too, if it has a name of its own on a broker that stays up.
+func (on broker) leave(c *load.Crowd) {
+	if c.Close(); on.target.Prefix != "" {
+		_ = c.Leave() // a broker that has failed is replaced
+	}
+}
+
+// verify waits until each subscriber has had so many messages, once and in order.
+func verify(c *load.Crowd, each uint64) error {
+	if err := c.Await(each); err != nil {
+		return err
+	}
+	for _, checker := range c.Checkers {
+		if tally := checker.Snapshot(); tally != (load.Tally{Distinct: each, Late: tally.Late}) { // Late is 0 unless the row allows it
 			return fmt.Errorf("of %d messages a subscriber had %+v", each, tally)
 		}
 	}
 	return nil
 }
 
-func (s stream) run(target load.Target, duration time.Duration) ([]float64, error) {
-	c := &crowd{target: target}
-	defer c.close()
-	if err := errors.Join(c.addSubscribers(s.subscribers, s.qos), c.addSensors(s.publishers, s.qos, s.window, s.size)); err != nil {
+// run joins a crowd, and returns the rate and the costs of its deliveries.
+func (on broker) run(ctx context.Context, c *load.Crowd) ([]float64, error) {
+	defer on.leave(c)
+	if err := c.Join(); err != nil {
 		return nil, err
 	}
-	start := time.Now()
-	err := c.publish(min(cmp.Or(s.window, 500), 500), func() bool {
-		near := rig.Within(stuck, func() bool { return c.Published.Load() <= c.Delivered.Load()/uint64(s.subscribers)+s.ahead })
-		return near && time.Since(start) < duration
+	return metered(on.Process, func() (uint64, error) {
+		err := c.Publish(ctx)
+		if err == nil {
+			err = verify(c, c.Published.Load())
+		}
+		return c.Delivered.Load(), err
 	})
-	if err == nil {
-		err = c.await(c.Published.Load())
+}
+
+func (on broker) stream(s load.Stream) ([]float64, error) {
+	return on.run(context.Background(), on.crowd(s))
+}
+
+func (on broker) latency(s load.Stream) ([]float64, error) {
+	c := on.crowd(s)
+	_, err := on.run(context.Background(), c)
+	return []float64{micros(c.Latency.Quantile(0.5)), micros(c.Latency.Quantile(0.99))}, err
+}
+
+// backlog is a stream whose subscribers have gone.
+type backlog struct{ subscribers, publishers *load.Crowd }
+
+// offline has a stream's subscribers come and go, and connects its publishers.
+func (on broker) offline(s load.Stream) (backlog, error) {
+	q := backlog{on.crowd(s), on.crowd(s)}
+	q.subscribers.AtOnce = 0
+	err := q.subscribers.Subscribe()
+	if q.subscribers.Close(); err == nil {
+		err = q.publishers.Connect()
 	}
-	return []float64{float64(c.Delivered.Load()) / time.Since(start).Seconds()}, err
+	q.subscribers.AtOnce = s.AtOnce
+	return q, err
+}
+
+func (q backlog) close() {
+	q.publishers.Close()
+	q.subscribers.Close()
+}
+
+func (q backlog) fill() (uint64, error) {
+	err := q.publishers.Publish(context.Background())
+	return q.publishers.Published.Load(), err
+}
+
+// collect brings the subscribers back for so many messages each, and returns their deliveries a second.
+func (q backlog) collect(each uint64) (rate float64, err error) {
+	start := time.Now()
+	if err = q.subscribers.Subscribe(); err == nil {
+		err = verify(q.subscribers, each)
+	}
+	return float64(q.subscribers.Delivered.Load()) / time.Since(start).Seconds(), err
+}
+
+// fillAndCollect returns the rate and costs of filling, and the rate of collecting.
+func (on broker) fillAndCollect(s load.Stream) (filling []float64, collecting float64, err error) {
+	q, err := on.offline(s)
+	defer on.leave(q.subscribers)
+	defer q.close()
+	if err == nil {
+		filling, err = metered(on.Process, q.fill)
+	}
+	if err == nil {
+		collecting, err = q.collect(q.publishers.Published.Load())
+	}
+	return filling, collecting, err
+}
+
+func (b *bench) bareSync(peer) ([]float64, error) {
+	f, err := os.CreateTemp(b.dir, "")
+	if err != nil {
+		return nil, err
+	}
+	defer f.Close()
+	var count float64
+	reading, start := b.readings.Append(nil, 0, 0), time.Now()
+	err = b.onDisk(func() (err error) {
+		for ; err == nil && time.Since(start) < b.duration; count++ {
+			if _, err = f.Write(reading); err == nil {
+				err = unix.Fdatasync(int(f.Fd()))
+			}
+		}
+		return err
+	})
+	return []float64{count / time.Since(start).Seconds()}, err
 }
