@@ -126,9 +126,6 @@ func (u *uplink) credit(tx *broker.Tx, s *source, now time.Time) (credit broker.
 	c, retry := &u.channels[s.channel], deadlines{cmp.Or(u.retry, now.Add(time.Hour))}
 	var windowed bool
 	credit.Entries, windowed = c.room(&u.terms, now)
-	if credit.Entries <= 0 && windowed && u.terms.Announced && tx.Depth(s.queue) > uint64(2*u.terms.Window*u.config.Connections) {
-		u.note(func(*Status) { u.windowed = now })
-	}
 	// Less urgent routes do not count, so that they cannot keep this one out.
 	var inFlight int64
 	credit.Bytes = c.limit
@@ -144,6 +141,9 @@ func (u *uplink) credit(tx *broker.Tx, s *source, now time.Time) (credit broker.
 	entries, paced := u.pacer.allow(now, s.route.Essential, inFlight)
 	if u.isHeldBack(s.route) {
 		entries, paced = 0, now.Add(stallCheck)
+	}
+	if credit.Entries <= 0 && entries > 0 && windowed && u.terms.Announced && tx.Depth(s.queue) > uint64(2*u.terms.Window*u.config.Connections) {
+		u.note(func(*Status) { u.windowed = now })
 	}
 	single, dwell := u.trial.allow(u.channels, now)
 	if credit.Entries = min(credit.Entries, entries, single, int(credit.Bytes/u.terms.Overhead)+1); s.until == 1 || credit.Bytes <= 0 {

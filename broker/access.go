@@ -58,7 +58,7 @@ func (tx *Tx) Assign(q *Queue, who *Principal) {
 
 // Screen keeps what permit refuses from being routed to a queue.
 func (tx *Tx) Screen(q *Queue, permit Permit) {
-	if q.screen = permit; len(q.bindings) > 0 {
+	if q.screen = permit; q.bindings.len() > 0 {
 		tx.b.router.generation++
 	}
 }

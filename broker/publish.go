@@ -179,7 +179,7 @@ func (tx *Tx) selected(q *Queue, m *Message) []target {
 	if q == nil {
 		return nil
 	}
-	if b := q.bindings[q.named.Address]; b.Selector.Match(tx.b.fieldsOf(m)) {
+	if b := q.bindings.get(q.named.Address); b.Selector.Match(tx.b.fieldsOf(m)) {
 		return []target{{q, &b.Grant}}
 	}
 	tx.b.count(q, Filtered, 1)

@@ -22,16 +22,16 @@ type QueueOptions struct {
 	// DropOldest makes room at the limit, rather than refusing. Messages that a
 	// consumer holds, or that are scheduled, are not dropped and do not count.
 	DropOldest bool
-	// MaxAge expires messages that have waited this long; 0 is no limit.
-	MaxAge time.Duration
-	// ExpiryAddress, unless it is empty, takes the messages that expire.
-	ExpiryAddress string
 
 	// Priorities delivers by the priority header, and puts a message that falls
 	// due ahead of its equals. Without it sequence numbers are in delivery order.
 	Priorities bool
 	// Exclusive gives everything to the consumer that has been there longest.
 	Exclusive bool
+	// MaxAge expires messages that have waited this long; 0 is no limit.
+	MaxAge time.Duration
+	// ExpiryAddress, unless it is empty, takes the messages that expire.
+	ExpiryAddress string
 	// LastValueKey names the header of which only the newest message is kept.
 	LastValueKey string
 	// Retention keeps messages for Replay, for this long after they arrive.
@@ -56,17 +56,18 @@ type Queue struct {
 	isHistory bool // its messages go by their age alone
 	paused    bool
 	personal  bool // see Tx.Assign
+	gated     bool // listed to be offered after the next commit
+	touched   bool // likewise, at the end of the Tx
 	screen    Permit
 
 	main  lane
 	lanes []*lane // in order of delivery
 
-	bindings  map[string]*bound
+	bindings  bindingSet
 	consumers []*Consumer
 	nextOffer int    // the consumer whose turn is next
 	promised  uint64 // messages set aside for consumers that were woken
 	picky     int    // consumers that are selective or exclusive
-	gated     bool   // listed to be offered after the next commit
 	heldBytes int64
 	feeds     []*Feed
 
@@ -75,7 +76,6 @@ type Queue struct {
 	crowded, slow bool // see Broker.Pace
 
 	*extras
-	touched    bool
 	pass, turn uint64 // the router's
 	slot       int
 	reserved   load // by the messages of a Send that is being checked
@@ -236,7 +236,7 @@ func (tx *Tx) DeleteQueue(q *Queue) {
 	for len(q.consumers) > 0 {
 		tx.Detach(q.consumers[0])
 	}
-	for filter := range q.bindings {
+	for _, filter := range q.bindings.filters() {
 		tx.Unbind(q, filter)
 	}
 	for len(q.feeds) > 0 {

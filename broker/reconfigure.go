@@ -47,7 +47,7 @@ func (tx *Tx) Abandon(q *Queue) {
 		tx.DeleteQueue(q)
 		return
 	}
-	for filter := range q.bindings {
+	for _, filter := range q.bindings.filters() {
 		tx.Unbind(q, filter)
 	}
 	tx.Declare(q.name, QueueOptions{Durable: true})

@@ -267,7 +267,7 @@ func (tx *Tx) feed(f *Feed, record Record) {
 	if m == nil || q.screensOut(m) || !tx.b.sourceMayRetain(source, m.Topic) {
 		return
 	}
-	if b := q.bindings[f.filter]; b != nil && (!b.Selector.Match(tx.b.fieldsOf(m)) || slices.ContainsFunc(b.Except, tx.b.fieldsOf(m).matches)) {
+	if b := q.bindings.get(f.filter); b != nil && (!b.Selector.Match(tx.b.fieldsOf(m)) || slices.ContainsFunc(b.Except, tx.b.fieldsOf(m).matches)) {
 		return
 	}
 	m.receipt = tx.own()

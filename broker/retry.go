@@ -110,7 +110,7 @@ func (tx *Tx) reroute(from *Queue, original *Message, address, reason string) bo
 		if q == nil || q == from {
 			return false
 		}
-		targets = append(targets, target{q, &q.bindings[q.named.Address].Grant})
+		targets = append(targets, target{q, &q.bindings.get(q.named.Address).Grant})
 	}
 	m := tx.copyOf(&draft)
 	for _, t := range targets {

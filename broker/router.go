@@ -42,49 +42,41 @@ type Divert struct {
 func (tx *Tx) Bind(q *Queue, binding Binding) {
 	r := &tx.b.router
 	r.generation++
-	if old := q.bindings[binding.Filter]; old != nil {
+	if old := q.bindings.get(binding.Filter); old != nil {
 		// Entries keep pointing to the old grant, so it cannot be overwritten.
 		r.remove(old)
+		q.bindings.remove(old)
 		tx.b.state -= old.cost()
 	}
 	slot := r.tree.Slot(binding.Filter)
 	added := &bound{binding, q, len(*slot)}
 	*slot, tx.b.state = append(*slot, added), tx.b.state+added.cost()
-	if q.bindings == nil {
-		q.bindings = map[string]*bound{}
-	}
-	q.bindings[binding.Filter] = added
+	q.bindings.add(added)
 }
 
 // Unbind removes the queue's binding for a filter, and reports whether it had one.
 func (tx *Tx) Unbind(q *Queue, filter string) bool {
-	old := q.bindings[filter]
+	old := q.bindings.get(filter)
 	if old == nil {
 		return false
 	}
 	tx.b.router.remove(old)
 	tx.b.state -= old.cost()
-	delete(q.bindings, filter)
+	q.bindings.remove(old)
 	tx.closeFeeds(q, filter)
 	return true
 }
 
 // Binding returns the queue's binding for a filter.
 func (tx *Tx) Binding(q *Queue, filter string) (Binding, bool) {
-	if found := q.bindings[filter]; found != nil {
+	if found := q.bindings.get(filter); found != nil {
 		return found.Binding, true
 	}
 	return Binding{}, false
 }
 
 // Filters returns the filters of the queue's bindings.
-func (tx *Tx) Filters(q *Queue) []string {
-	filters := make([]string, 0, len(q.bindings))
-	for filter := range q.bindings {
-		filters = append(filters, filter)
-	}
-	return filters
-}
+func (tx *Tx) Filters(q *Queue) []string { return q.bindings.filters() }
 
 type bound struct {
 	Binding

@@ -53,7 +53,7 @@ func (tx *Tx) AffordsQueue(name string, more int, durable bool) error {
 func (tx *Tx) AffordsBinding(q *Queue, match Match, others int) error {
 	const modest = 2 << 10
 	cost := int((&Binding{Match: match}).cost()) + nodeCost*(1+strings.Count(match.Filter, "/"))
-	return tx.Affords(cost, len(q.bindings)+others < fewBindings && cost < modest, !q.opts.Durable)
+	return tx.Affords(cost, q.bindings.len()+others < fewBindings && cost < modest, !q.opts.Durable)
 }
 
 // few is how many messages a consumer may hold, or have waiting at QoS 0, while the broker is swamped.

@@ -165,7 +165,7 @@ func (b *Broker) Totals() Totals {
 		t.Dropped += n
 	}
 	for _, q := range b.queues {
-		if t.Subscriptions += len(q.bindings); !q.isHistory {
+		if t.Subscriptions += q.bindings.len(); !q.isHistory {
 			held := q.load()
 			t.Backlog, t.BacklogBytes = t.Backlog+held.messages, t.BacklogBytes+held.bytes
 		}

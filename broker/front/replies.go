@@ -70,6 +70,9 @@ func (r *Replies) Take(out []byte) (_ []byte, answers int) {
 		if r.queued -= size; r.queued == 0 && size <= keptPending && cap(r.Pending) > keptPending {
 			r.Pending = nil
 		}
+		if len(r.Pending) == 0 && size <= keptPending && answers == 0 { // a subscriber may never ask for more
+			r.queue, r.Pending = ring.Ring[Reply]{}, nil
+		}
 		r.drained.Wake()
 	}
 	return out, answers

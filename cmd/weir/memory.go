@@ -3,7 +3,9 @@ package main
 import (
 	"fmt"
 	"os"
+	"runtime"
 	"runtime/debug"
+	"runtime/metrics"
 	"strings"
 	"time"
 
@@ -27,6 +29,25 @@ func tuneCollector() {
 	const mapped = 24 << 20
 	debug.SetMemoryLimit(max(weir.MemoryLimit()-mapped, 16<<20) + int64(len(ballast)))
 	time.AfterFunc(time.Second/2, unmapStartup)
+	go tidyAfterBursts()
+}
+
+// tidyAfterBursts gives back what a burst has left behind, once it is over. The
+// runtime would take minutes to, and the rest of a small box can use it.
+func tidyAfterBursts() {
+	const burst, quiet = 4 << 20, 256 << 10
+	allocated := []metrics.Sample{{Name: "/gc/heap/allocs:bytes"}}
+	var before, tidied uint64
+	for range time.Tick(4 * time.Second) {
+		metrics.Read(allocated)
+		now := allocated[0].Value.Uint64()
+		if now-before < quiet && now-tidied > burst {
+			runtime.GC() // the second one empties the pools
+			debug.FreeOSMemory()
+			tidied = now
+		}
+		before = now
+	}
 }
 
 // unmapStartup lets go of the pages of the program that starting has touched.
