@@ -71,10 +71,10 @@ func (s *Status) concerns(deadLetters string) []Concern {
 }
 
 func (c *concerns) addBridge(b bridge.Status) {
-	switch {
-	case b.State == bridge.Paused:
+	switch b.State {
+	case bridge.Paused:
 		c.add(true, false, "bridge", b.Name, "The bridge %s is paused, with %s waiting.", b.Name, messages(b.Waiting))
-	case b.State == bridge.Connecting:
+	case bridge.Connecting:
 		c.add(b.Error != "", true, "bridge", b.Name, "The bridge %s is down, with %s waiting: %s", b.Name, messages(b.Waiting), b.Error)
 	default:
 		c.add(b.Error != "", false, "bridge", b.Name, "The bridge %s: %s", b.Name, b.Error)

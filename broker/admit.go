@@ -126,6 +126,7 @@ func (tx *Tx) refuse(q *Queue, err error) {
 // WakeFunc is a Waker that runs a function, such as once the broker's lock is released.
 type WakeFunc func()
 
+// Wake implements Waker.
 func (f WakeFunc) Wake() { f() }
 
 // CanResume reports whether there is now room for what a Publisher with

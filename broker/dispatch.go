@@ -46,12 +46,11 @@ func (tx *Tx) Pull(c *Consumer, credit Credit, out []Delivery) []Delivery {
 	}
 	c.promised, c.window = 0, uint64(max(1, credit.Entries))
 	share := q.available()
-	if q.paused {
+	switch picky := q.isPicky(); {
+	case q.paused, picky && !q.isEligible(c):
 		share = 0
-	} else if !q.isPicky() {
+	case !picky:
 		share -= min(share, q.promised)
-	} else if !q.isEligible(c) {
-		share = 0
 	}
 	starved := false
 	for ; share > 0 && !starved && len(out) < cap(out) && credit.Bytes > 0; share-- {

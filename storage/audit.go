@@ -92,7 +92,8 @@ func copyTree(from, to string) error {
 			return err
 		}
 		size, err := in.Seek(0, io.SeekEnd)
-		for at, n := int64(0), 0; at < size && err == nil; at += blockSize {
+		var n int
+		for at := int64(0); at < size && err == nil; at += blockSize {
 			if data, err := in.Seek(at, unix.SEEK_DATA); errors.Is(err, unix.ENXIO) {
 				break
 			} else if err == nil {

@@ -159,7 +159,7 @@ func RestoreBackup(dir string, backup io.Reader) error {
 	if err != nil {
 		return fmt.Errorf("data folder %s: %w", dir, err)
 	}
-	defer lock.Close()
+	defer func() { _ = lock.Close() }()
 	segments, _ := os.ReadDir(filepath.Join(dir, segmentsDir)) // there may be none
 	if _, err := os.Stat(filepath.Join(dir, stateDir)); err == nil || len(segments) > 0 {
 		return fmt.Errorf("%s holds a store already: move that aside, or restore to another --data-dir", dir)

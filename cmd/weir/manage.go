@@ -81,7 +81,8 @@ func command(t *target, use, short string, act func(*run) error) *cobra.Command 
 	r, words := &run{target: t}, strings.Fields(use)[1:]
 	r.Command = &cobra.Command{Use: use, Short: short, Args: cobra.RangeArgs(len(words)-strings.Count(use, "["), len(words))}
 	r.RunE = func(_ *cobra.Command, args []string) error {
-		r.args = append(args, make([]string, len(words))...)
+		r.args = make([]string, len(words))
+		copy(r.args, args)
 		r.yes, _ = r.Flags().GetBool("yes") // if it has that
 		return act(r)
 	}

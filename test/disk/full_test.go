@@ -57,7 +57,7 @@ func (v *volume) health() string {
 }
 
 func TestFullVolumeRefusesDrainsAndAcceptsAgain(t *testing.T) {
-	v, payload := newVolume(t, "128M", ""), Noise(200<<10)
+	v, payload := newVolume(t, ""), Noise(200<<10)
 	Connect(t, v.Address, 5, "sub", Persistent).Subscribe("bulk", 1).Leave()
 	accepted := v.fill(0, payload)
 	if accepted < 300 {
@@ -74,7 +74,7 @@ func TestFullVolumeRefusesDrainsAndAcceptsAgain(t *testing.T) {
 
 // A segment here is about 7 MiB, so the disk fills before, at and after a rotation.
 func TestAnotherProcessFillsTheDiskBetweenTwoMessages(t *testing.T) {
-	v, payload := newVolume(t, "128M", ""), Noise(1<<20)
+	v, payload := newVolume(t, ""), Noise(1<<20)
 	Connect(t, v.Address, 5, "sub", Persistent).Subscribe("bulk", 1).Leave()
 	for before := range 9 {
 		pub := Connect(t, v.Address, 5, "pub")
@@ -100,7 +100,7 @@ func TestAnotherProcessFillsTheDiskBetweenTwoMessages(t *testing.T) {
 func TestFailedFileSystemIsNeverFollowedByAnAcknowledgement(t *testing.T) {
 	for name, fail := range map[string]func(*volume){"I/O errors": (*volume).shutDown, "read-only": (*volume).turnReadOnly} {
 		t.Run(name, func(t *testing.T) {
-			v := newVolume(t, "128M", "")
+			v := newVolume(t, "")
 			Connect(t, v.Address, 5, "sub", Persistent).Subscribe("bulk", 1).Leave()
 			pub := Connect(t, v.Address, 5, "pub")
 			pub.Publish(Text("bulk", 1, "kept"))

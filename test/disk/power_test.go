@@ -50,7 +50,7 @@ func (v *volume) thinOut() (survivors int) {
 }
 
 func TestNothingAcknowledgedIsLostInAPowerCut(t *testing.T) {
-	v, random := newVolume(t, "128M", `max_size = "24MiB"`), rand.New(rand.NewPCG(1, 1))
+	v, random := newVolume(t, `max_size = "24MiB"`), rand.New(rand.NewPCG(1, 1))
 	target, readings := load.Target{URL: v.URL()}, load.NewReadings(128)
 	var checker load.Checker
 	Collect(t, target, 1, &checker)()

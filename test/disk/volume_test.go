@@ -23,7 +23,7 @@ var binary string
 
 func TestMain(m *testing.M) { WithBinary(m, &binary) }
 
-// volume is a gateway whose data folder is an ext4 file system in a file.
+// volume is a gateway whose data folder is an ext4 file system of 128 MiB, in a file.
 type volume struct {
 	*rig.Process
 	t            *testing.T
@@ -37,11 +37,11 @@ func (v *volume) run(command ...string) {
 	}
 }
 
-func newVolume(t *testing.T, size, config string) *volume {
+func newVolume(t *testing.T, config string) *volume {
 	dir := t.TempDir()
 	v := &volume{t: t, image: filepath.Join(dir, "image"), mount: filepath.Join(dir, "data")}
 	Check(t, os.Mkdir(v.mount, 0o700))
-	v.run("mkfs.ext4", "-q", "-b", "4096", "-m", "0", "-e", "remount-ro", v.image, size)
+	v.run("mkfs.ext4", "-q", "-b", "4096", "-m", "0", "-e", "remount-ro", v.image, "128M")
 	v.run("mount", "-o", "loop", v.image, v.mount)
 	t.Cleanup(func() { v.run("umount", v.mount) })
 	v.Process = Run(rig.NewWeir(binary, dir, config))(t)

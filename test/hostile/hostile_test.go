@@ -69,11 +69,11 @@ func start(t *testing.T, files int) *victim {
 }
 
 // serves sees a new client get in, subscribe and have a message.
-func (v *victim) serves(payload string) {
+func (v *victim) serves() {
 	v.t.Helper()
 	c := Connect(v.t, v.Address, 4, "newcomer").Subscribe("new", 0)
-	c.Publish(Text("new", 0, payload))
-	c.Take(payload)
+	c.Publish(Text("new", 0, "x"))
+	c.Take("x")
 	c.Leave()
 }
 
@@ -115,7 +115,7 @@ func TestSlowReaders(t *testing.T) {
 				Check(t, p.Conn.(*net.TCPConn).SetReadBuffer(4096))
 			}
 			Readings(t, load.Target{URL: v.URL()}, 1, size, 0, uint64(max(40, 6<<20/size)))
-			v.serves("x")
+			v.serves()
 		})
 	}
 }
@@ -131,7 +131,7 @@ func TestHalfSentPacketsAndHugeClaims(t *testing.T) {
 	} {
 		half := append([]byte(claim.start), large.Payload[:2<<20]...)
 		v.crowd(100, claim.address, func(int) []byte { return half })
-		v.serves("x")
+		v.serves()
 	}
 	over := Connect(t, v.Address, 5, "over")
 	over.Send([]byte{wire.Publish << 4, 0xFF, 0xFF, 0xFF, 0x7F})
@@ -156,7 +156,7 @@ func TestManyLargeMessagesAtOnceAllArrive(t *testing.T) {
 func TestConnectionStorm(t *testing.T) {
 	v := start(t, 19000)
 	v.crowd(2000, v.Address, func(int) []byte { return nil })
-	v.serves("x")
+	v.serves()
 	var clients []*Peer
 	for code := byte(0); code == 0; {
 		clients = append(clients, Dial(t, v.Address, 5))
@@ -236,7 +236,7 @@ func TestAHundredThousandSubscriptions(t *testing.T) {
 	})
 	pub.Publish(Text("site/99999/press/temp", 1, "x"))
 	sub.Take("x")
-	v.serves("x")
+	v.serves()
 }
 
 func TestDeepWildcardsAreRefusedBeforeMemoryRunsOut(t *testing.T) {
@@ -250,7 +250,7 @@ func TestDeepWildcardsAreRefusedBeforeMemoryRunsOut(t *testing.T) {
 	Equal(t, "too deep", sub.Request(0, wire.Filter{Filter: "a" + deep + deep}), []byte{byte(wire.BadFilter)})
 	Connect(t, v.Address, 5, "pub").Publish(Text("a"+strings.Repeat("/a", 244), 1, "x"))
 	sub.Take("x")
-	v.serves("x")
+	v.serves()
 }
 
 // visit has each of many clients connect, subscribe and leave.
@@ -275,7 +275,7 @@ func TestTenThousandOfflineSessions(t *testing.T) {
 	for range 2000 {
 		last.Message()
 	}
-	v.serves("x")
+	v.serves()
 }
 
 func TestSessionChurnAndHoarding(t *testing.T) {
@@ -295,5 +295,5 @@ func TestSessionChurnAndHoarding(t *testing.T) {
 			break
 		}
 	}
-	v.serves("x")
+	v.serves()
 }

@@ -12,9 +12,9 @@ import (
 
 const rootRules = "user root\ntopic #\n"
 
-func startGuarded(t *testing.T, acl, config string, args ...any) *site {
+func startGuarded(t *testing.T, acl, config string) *site {
 	t.Helper()
-	return newSite(t).write("acl", rootRules+acl).configure(guarded+byHand+config, args...).start()
+	return newSite(t).write("acl", rootRules+acl).configure("%s", guarded+byHand+config).start()
 }
 
 func TestOneACLGovernsEveryProtocol(t *testing.T) {

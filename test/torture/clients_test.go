@@ -63,9 +63,10 @@ func (r *run) publishMQTT(address, user, stream, topic string, version wire.Vers
 			}
 			var out []byte
 			for n := next - window; n < next; n++ {
-				if pending[n] == wire.Publish {
+				switch pending[n] {
+				case wire.Publish:
 					out = (&wire.Message{Topic: topic, QoS: qos, ID: id(n), Dup: again, Payload: []byte(payload(stream, n))}).Append(out, version)
-				} else if pending[n] == wire.Pubrel {
+				case wire.Pubrel:
 					out = wire.Ack{Type: wire.Pubrel, ID: id(n)}.Append(out, version)
 				}
 			}
