@@ -131,10 +131,18 @@ func (f *benchFlags) run(r *run) (err error) {
 		return err
 	}
 	start := time.Now()
-	if err = c.Publish(r.Context()); err == nil || errors.Is(err, traffic.ErrRefused) {
+	err = c.Publish(r.Context())
+	took := time.Since(start)
+	switch {
+	case err == nil || errors.Is(err, traffic.ErrRefused):
 		err = cmp.Or(err, c.Await(c.Published.Load()-c.Refused.Load()))
+	case errors.Is(err, traffic.ErrStalled):
+		took -= benchPatience
 	}
-	result := summarize(c, time.Since(start).Seconds())
+	if err != nil && !errors.Is(err, traffic.ErrRefused) && !errors.Is(err, traffic.ErrStalled) {
+		return fmt.Errorf("the run broke off: %w", err) // what was on its way then is not known to be lost
+	}
+	result := summarize(c, max(took, c.LastDelivery().Sub(start)).Seconds())
 	if err == nil && result.Lost+result.OutOfOrder > 0 {
 		err = errors.New("messages were lost or came out of order")
 	}

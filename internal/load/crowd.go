@@ -2,6 +2,7 @@ package load
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -54,6 +55,7 @@ type Crowd struct {
 	mu       sync.Mutex
 	arrived  sync.Cond
 	wakeAt   uint64 // the least count of deliveries that anything waits for
+	lastTook time.Time
 	conns    []*client.Conn
 	sessions []*client.Session
 	kept     map[string]bool // the identifiers of persistent sessions
@@ -104,6 +106,9 @@ func Each(n, atOnce int, step func(i int) error) error {
 	return nil
 }
 
+// ErrStalled means that the crowd has run out of patience, with every connection still open.
+var ErrStalled = errors.New("nothing moved")
+
 // watched runs work, and ends it if a connection is lost or nothing moves.
 func (c *Crowd) watched(work func() error) error {
 	done := make(chan error, 1)
@@ -135,7 +140,7 @@ func (c *Crowd) checkStill(still time.Duration) {
 		}
 	}
 	if c.failure == nil && still > c.patience {
-		c.failure = fmt.Errorf("nothing moved for %v", c.patience)
+		c.failure = fmt.Errorf("%w for %v", ErrStalled, c.patience)
 	}
 	if c.failure != nil {
 		for _, conn := range c.conns {
@@ -218,10 +223,17 @@ func (c *Crowd) Leave() error {
 func (c *Crowd) Took(n uint64) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.Delivered.Add(n) >= c.wakeAt {
+	if c.lastTook = time.Now(); c.Delivered.Add(n) >= c.wakeAt {
 		c.wakeAt = math.MaxUint64
 		c.arrived.Broadcast()
 	}
+}
+
+// LastDelivery returns when the last message came, or the zero time.
+func (c *Crowd) LastDelivery() time.Time {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.lastTook
 }
 
 // until waits for so many deliveries in all, and reports whether they came.

@@ -67,7 +67,7 @@ func TestACrowdGivesUpOnASilentBroker(t *testing.T) {
 	t.Parallel()
 	c, link := slowLink(t, 0, 3*time.Second, load.Stream{})
 	link.Swallow.Store(true)
-	if c.Publish(t.Context()) == nil || c.Await(1) == nil {
-		t.Error("there was no error")
+	if err := c.Publish(t.Context()); !errors.Is(err, load.ErrStalled) || c.Await(1) == nil {
+		t.Errorf("publishing ended with %v", err)
 	}
 }

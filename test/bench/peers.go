@@ -94,8 +94,9 @@ listen {
   %s
 }
 `
+	// It sends an offline queue only when its retry timer fires.
 	nanoMQConfig = `system { enable_ipc_internal = false }
-mqtt { max_packet_size = 256MB, max_mqueue_len = 65535, max_inflight_window = 65535, retry_interval = 60s }
+mqtt { max_packet_size = 256MB, max_mqueue_len = 65535, max_inflight_window = 65535, retry_interval = 1s, batch_resend = true }
 listeners.tcp { bind = "{host}:{port}", nodelay = true }
 log { to = [console], level = error }
 auth { allow_anonymous = true, no_match = allow }
