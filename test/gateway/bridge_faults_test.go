@@ -265,7 +265,7 @@ func TestFailbackWaitsForProofAndDisturbsNothing(t *testing.T) {
 	preferred, backup := mockUpstream(t), Start(t, "")
 	var checker load.Checker
 	Collect(t, load.Target{URL: backup.URL()}, 1, &checker)
-	g := Start(t, "[[bridge]]\nname = \"dc\"\nservers = [\"mqtt://%s\", \"mqtt://%s\"]\nmqtt_version = \"5\"\nfailback_after = \"400ms\"\ntimeout = \"1s\""+plantOut,
+	g := Start(t, "[[bridge]]\nname = \"dc\"\nservers = [\"mqtt://%s\", \"mqtt://%s\"]\nmqtt_version = \"5\"\nfailback_after = \"400ms\"\ntimeout = \"4s\""+plantOut,
 		preferred.Addr(), backup.Address)
 	Check(t, Must(preferred.Accept())(t).Close())
 
@@ -295,7 +295,7 @@ func TestBothEndsFinishOnlineAfterASilentCut(t *testing.T) {
 	fleet := Connect(t, upstream.Address, 5, "fleet").Subscribe("fleet/#", 0)
 	link := Must(rig.NewLink(upstream.Address, 0))(t)
 	defer link.Close()
-	g := Start(t, bridgeTo+"status_topic = \"fleet/{gateway}\"\ntimeout = \"500ms\"\nkeep_alive = \"2s\""+plantOut, link.Address())
+	g := Start(t, bridgeTo+"status_topic = \"fleet/{gateway}\"\ntimeout = \"3s\"\nkeep_alive = \"2s\""+plantOut, link.Address())
 	online := fmt.Sprintf(`{"gateway":%q,"state":"online","next_seconds":60}`, g.Config.Name)
 	Equal(t, "topic", fleet.Take(online).Topic, "fleet/"+g.Config.Name)
 

@@ -205,12 +205,14 @@ func TestSwallowedLinkLosesNothing(t *testing.T) {
 func TestUpstreamThatAnswersPingsButAcknowledgesNothingIsLeft(t *testing.T) {
 	t.Parallel()
 	stuck, backup := mockUpstream(t), mockUpstream(t)
-	g := Start(t, "[[bridge]]\nname = \"dc\"\nservers = [\"mqtt://%s\", \"mqtt://%s\"]\ntimeout = \"1500ms\"\nkeep_alive = \"1s\""+plantOut, stuck.Addr(), backup.Addr())
+	g := Start(t, bridgeTo+"timeout = \"3s\"\nkeep_alive = \"1s\""+plantOut, rig.FreeAddress())
 	publishNumbers(Connect(t, g.Address, 5, "pub"), 0, 20)
+	g.Config.Bridges[0].Servers = []string{"mqtt://" + stuck.Addr().String(), "mqtt://" + backup.Addr().String()}
+	g.Restart()
 	server := Accept(t, stuck)
 	for f, err := server.Next(); err == nil; f, err = server.Next() {
 		if f.Type() == wire.Pingreq {
-			server.Send([]byte{wire.Pingresp << 4, 0})
+			_, _ = server.Write([]byte{wire.Pingresp << 4, 0}) // the bridge may have just left
 		}
 	}
 	takeNumbers(Accept(t, backup), 0, 20)

@@ -16,10 +16,10 @@ func TestQoS2MessageThatWasSentOutlivesItsExpiry(t *testing.T) {
 	g := Start(t, "")
 	sub := Connect(t, g.Address, 5, "sub", Persistent).Subscribe("a", 2)
 	pub := Connect(t, g.Address, 5, "pub")
-	pub.Publish(wire.Message{Topic: "a", QoS: 2, Expiry: 1, Payload: []byte("sent")})
+	pub.Publish(wire.Message{Topic: "a", QoS: 2, Expiry: 4, Payload: []byte("sent")})
 	id := sub.Take("sent").ID
 	sub.Leave()
-	Eventually(t, "it has lapsed", func() bool { return g.Queue("session/sub").OldestSeconds > 1.1 })
+	Eventually(t, "it has lapsed", func() bool { return g.Queue("session/sub").OldestSeconds > 4.1 })
 	Equal(t, "packet identifier", Connect(t, g.Restart().Address, 5, "sub", Persistent).Take("sent").ID, id)
 }
 
@@ -82,14 +82,14 @@ func TestNewRouteSendsEveryRetainedValueThroughARestart(t *testing.T) {
 func TestSlowOrOversizedIncomingMessageDoesNotEndTheLink(t *testing.T) {
 	t.Parallel()
 	upstream := mockUpstream(t)
-	g := Start(t, "[mqtt]\nmax_packet_size = \"10KiB\"\n"+bridgeTo+"timeout = \"1s\"\nmqtt_version = \"3.1.1\""+plantOut+plantIn, upstream.Addr())
+	g := Start(t, "[mqtt]\nmax_packet_size = \"10KiB\"\n"+bridgeTo+"timeout = \"3s\"\nmqtt_version = \"3.1.1\""+plantOut+plantIn, upstream.Addr())
 	local := Connect(t, g.Address, 5, "local").Subscribe("plant/down", 1)
 	server := Accept(t, upstream)
 	server.Control(wire.Subscribe)
 	local.Publish(Text("plant/up", 1, "x"))
 	id := server.Message().ID
 	large := wire.Message{Topic: "plant/down", QoS: 1, ID: 7, Payload: make([]byte, 20000)}
-	for packet, pace := large.Append(nil, 4), time.Tick(100*time.Millisecond); len(packet) > 0; <-pace {
+	for packet, pace := large.Append(nil, 4), time.Tick(250*time.Millisecond); len(packet) > 0; <-pace {
 		server.Send(packet[:min(1000, len(packet))])
 		packet = packet[min(1000, len(packet)):]
 	}

@@ -51,6 +51,7 @@ func TestBadConnectsAreRefusedWithTheirReason(t *testing.T) {
 		p.Send([]byte(junk))
 		p.Closed()
 	}
+	g = Start(t, "") // which leaves a loaded machine the time to send CONNECT
 	future := Dial(t, g.Address, 4)
 	future.Send([]byte("\x10\x0d\x00\x04MQTT\x06\x02\x00\x00\x00\x01b"))
 	Equal(t, "return code", future.Control(wire.Connack).ReasonCode, 1)

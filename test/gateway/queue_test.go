@@ -139,14 +139,22 @@ func TestSelectorsOnABacklogLargerThanMemory(t *testing.T) {
 
 func TestScheduledMessagesTakeNoMemoryAndOutlastARestart(t *testing.T) {
 	s := startSite(t, "memory = \"1MiB\"")
-	session := Connect(t, s.Address, 5, "device", Persistent).Subscribe("t", 1)
-	due := time.Now().Add(4 * time.Second)
-	bulk(s.stomp(), func(i int) string { return fmt.Sprint("AMQ_SCHEDULED_TIME:", due.UnixMilli()+int64(1-i%2)) })
-	s.stomp().Send("/topic/t", "timed", "x-delay:3000").Send("/queue/q", "never", "AMQ_SCHEDULED_DELAY:99999999999999999")
-	session.Leave()
-	s.Restart()
-	if q := s.Queue("queue/q"); time.Now().Before(due) && (q.Scheduled != deep+1 || s.Status().MemoryBytes > 0) {
-		t.Fatalf("%+v, with %d bytes in memory", q, s.Status().MemoryBytes)
+	Connect(t, s.Address, 5, "device", Persistent).Subscribe("t", 1).Leave()
+	var due time.Time
+	for lead := 4 * time.Second; ; lead *= 2 { // until this machine has sent them all before they are due
+		due = time.Now().Add(lead)
+		bulk(s.stomp(), func(i int) string { return fmt.Sprint("AMQ_SCHEDULED_TIME:", due.UnixMilli()+int64(1-i%2)) })
+		if time.Until(due) > 100*time.Millisecond {
+			break
+		}
+		late := s.stomp().Subscribe("/queue/q")
+		late.Bodies(deep)
+		late.Leave()
+	}
+	s.stomp().Send("/topic/t", "timed", fmt.Sprint("x-delay:", max(1, time.Until(due).Milliseconds()))).Send("/queue/q", "never", "AMQ_SCHEDULED_DELAY:99999999999999999")
+	status := s.Restart().Status()
+	if q := Queue(status, "queue/q"); time.Until(due) > 100*time.Millisecond && (q.Scheduled != deep+1 || status.MemoryBytes > 0) {
+		t.Fatalf("%+v, with %d bytes in memory", q, status.MemoryBytes)
 	}
 	c := s.stomp().Subscribe("/queue/q")
 	expectNumbers(t, c, 1, 2)

@@ -108,9 +108,9 @@ func TestPacketIdentifiersWrapPastOneThatIsStillHeld(t *testing.T) {
 
 func TestSessionExpires(t *testing.T) {
 	t.Parallel()
-	g := Start(t, "[mqtt]\nmax_session_expiry = \"1s\"")
+	g := Start(t, "[mqtt]\nmax_session_expiry = \"5s\"")
 	sub := Connect(t, g.Address, 5, "sub", Persistent).Subscribe("a", 1)
-	Equal(t, "granted expiry", sub.Hello.Properties.SessionExpiryInterval, 1)
+	Equal(t, "granted expiry", sub.Hello.Properties.SessionExpiryInterval, 5)
 	sub.Leave()
 	Connect(t, g.Address, 5, "pub").Publish(Text("a", 1, "x"))
 	g.Restart()
@@ -126,9 +126,12 @@ func TestExpiredMessagesLeaveAQueueThatNobodyReads(t *testing.T) {
 	for _, expiry := range []uint32{1, 1, 100, 1} {
 		pub.Publish(wire.Message{Topic: "a", QoS: 1, Retain: true, Expiry: expiry, Payload: fmt.Append(nil, expiry)})
 	}
+	last := time.Now()
 	g.Restart()
 	Eventually(t, "two have expired", func() bool { return g.Queue("session/sub").Depth == 2 })
-	Eventually(t, "the age shows", func() bool { return g.Queue("session/sub").OldestSeconds > 1.5 })
+	Eventually(t, "the age shows", func() bool {
+		return g.Queue("session/sub").OldestSeconds > 1.5 && time.Since(last) > 1500*time.Millisecond
+	})
 	sub := Connect(t, g.Address, 5, "sub", Persistent)
 	if left := sub.Take("100").Expiry; left >= 100 || left < 40 {
 		t.Fatalf("%d of 100 seconds are left", left)
@@ -159,13 +162,13 @@ func TestWillDelayIsCutShortByTheSessionAndCancelledByAReturn(t *testing.T) {
 	g := Start(t, "")
 	watcher := Connect(t, g.Address, 5, "watcher").Subscribe("will/#", 1)
 	start := time.Now()
-	Check(t, Connect(t, g.Address, 5, "returns", Persistent, Will("will/returns", 1)).Close())
+	Check(t, Connect(t, g.Address, 5, "returns", Persistent, Will("will/returns", 3)).Close())
 	Connect(t, g.Address, 5, "returns", Persistent)
 	Check(t, Connect(t, g.Address, 5, "ends", Expiry(1), Will("will/ends", 500)).Close())
-	Check(t, Connect(t, g.Address, 5, "late", Persistent, Will("will/late", 2)).Close())
+	Check(t, Connect(t, g.Address, 5, "late", Persistent, Will("will/late", 4)).Close())
 	watcher.Take("will/ends")
-	if watcher.Take("will/late"); time.Since(start) < 1990*time.Millisecond {
-		t.Fatalf("a will with a delay of 2 s came after %v", time.Since(start))
+	if watcher.Take("will/late"); time.Since(start) < 3990*time.Millisecond {
+		t.Fatalf("a will with a delay of 4 s came after %v", time.Since(start))
 	}
 }
 

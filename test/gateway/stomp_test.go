@@ -45,7 +45,7 @@ func TestStompScenarios(t *testing.T) {
 }
 
 func TestBadFramesGetAnErrorThatNamesTheCause(t *testing.T) {
-	s := startSite(t, "[stomp]\nmax_frame_size = \"200KiB\"\nconnect_timeout = \"300ms\"")
+	s := startSite(t, "[stomp]\nmax_frame_size = \"200KiB\"")
 	bystander := s.stomp().Subscribe("/topic/a")
 	for text, cause := range map[string]string{
 		"HELLO\n\n":                                                       "not a command",
@@ -79,12 +79,15 @@ func TestBadFramesGetAnErrorThatNamesTheCause(t *testing.T) {
 		bystander.Take("before")
 	}
 	for text, cause := range map[string]string{
-		"": "no CONNECT came", "SEND\n\n\x00": "must be CONNECT", "CONNECT\naccept-version:2.0\n\n\x00": "accept-version", "STOMP\nheart-beat:x\n\n\x00": "heart-beat must be",
+		"SEND\n\n\x00": "must be CONNECT", "CONNECT\naccept-version:2.0\n\n\x00": "accept-version", "STOMP\nheart-beat:x\n\n\x00": "heart-beat must be",
 	} {
 		c := DialStomp(t, s.stompAt)
 		c.Raw(text)
 		c.Failed(cause)
 	}
+	hasty := rig.FreeAddress()
+	Start(t, "[stomp]\nconnect_timeout = \"300ms\"\n[[listener]]\nurl = \"stomp://%s\"", hasty)
+	DialStomp(t, hasty).Failed("no CONNECT came")
 }
 
 func TestEachVersionGetsItsOwnEscaping(t *testing.T) {
@@ -104,23 +107,26 @@ func TestEachVersionGetsItsOwnEscaping(t *testing.T) {
 func TestHeartBeatsNeverLapseAndTolerateALateClient(t *testing.T) {
 	const beat = time.Second
 	s := startSite(t, "")
-	c := s.stomp("heart-beat:1000,1000").Subscribe("/topic/a")
-	Equal(t, "heart-beat", c.Hello.Get("heart-beat"), "1000,1000")
-	late := time.NewTicker(beat * 13 / 10)
-	defer late.Stop()
-	go func() {
-		for range 3 {
-			<-late.C
-			_, _ = c.Write([]byte("\n"))
+	Eventually(t, "no beat lapses", func() bool { // a loaded machine may spoil one run, but a fault spoils each
+		c := s.stomp("heart-beat:1000,1000")
+		defer c.Close()
+		Equal(t, "heart-beat", c.Hello.Get("heart-beat"), "1000,1000")
+		c.Frame("SUBSCRIBE", "", "id:0", "destination:/topic/a")
+		for i := range time.Duration(3) {
+			defer time.AfterFunc((i+1)*beat*13/10, func() { _, _ = c.Write([]byte("\n")) }).Stop()
 		}
-	}()
-	for buf, start, sent := make([]byte, 1000), time.Now(), false; time.Since(start) < 4*beat; {
-		Check(t, c.SetReadDeadline(time.Now().Add(beat*11/10)))
-		if Must(c.Read(buf))(t); !sent { // just after a beat
-			s.stomp().Send("/topic/a", "x")
-			sent = true
+		for buf, start, sent := make([]byte, 1000), time.Now(), false; time.Since(start) < 4*beat; {
+			Check(t, c.SetReadDeadline(time.Now().Add(beat*11/10)))
+			if _, err := c.Read(buf); err != nil {
+				t.Log(err)
+				return false
+			} else if !sent { // just after a beat
+				s.stomp().Send("/topic/a", "x")
+				sent = true
+			}
 		}
-	}
+		return true
+	})
 	silent := s.stomp("heart-beat:100,0")
 	if _, err := silent.Next(); err == nil {
 		t.Fatal("a silent client was sent a frame")

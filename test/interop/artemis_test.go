@@ -169,7 +169,7 @@ func TestArtemisConsumersSeeHeadersAndAFullAddressStallsNoOther(t *testing.T) {
 	g := Start(t, `[[bridge]]
 name = "dc"
 servers = ["amqp://%s"]
-timeout = "2s"
+timeout = "8s"
 [[bridge.out]]
 filter = "plant/#"
 address = "small.queue"

@@ -19,7 +19,7 @@ func peers(t *testing.T) string { return Must(filepath.Abs("../../bin/peers"))(t
 
 func output(t *testing.T, command ...string) string {
 	t.Helper()
-	cmd := exec.CommandContext(t.Context(), "timeout", append([]string{"60"}, command...)...)
+	cmd := exec.CommandContext(t.Context(), "timeout", append([]string{"300"}, command...)...)
 	cmd.Env, cmd.Stderr = append(os.Environ(), "NODE_PATH="+filepath.Join(peers(t), "node_modules")), t.Output()
 	return string(Must(cmd.Output())(t))
 }

@@ -75,11 +75,19 @@ func TestAStormOfLoginsAllGetIn(t *testing.T) {
 	Equal(t, "one with a stale password", s.greet("stale", login("fleet", "stale")), wire.NotAuthorized)
 	steady := s.mqtt("ann", "steady").Subscribe("a", 0)
 	var storm sync.WaitGroup
-	for i := range sensors {
-		storm.Go(func() {
-			s.mqtt([]string{"fleet", fmt.Sprint("s", i/2)}[i%2], fmt.Sprint(i))
-		})
-	}
+	storm.Go(func() { // each speaks as it connects, or a gateway this crowded could take it for an idler
+		var waiting []*Peer
+		for i := range sensors {
+			hello := wire.NewPacket(wire.Connect, 5)
+			hello.Connect.ClientIdentifier, hello.Connect.Clean = fmt.Sprint(i), true
+			as([]string{"fleet", fmt.Sprint("s", i/2)}[i%2])(hello)
+			waiting = append(waiting, Dial(t, s.mqttAt, 5))
+			waiting[i].Send(wire.Append(nil, hello))
+		}
+		for _, p := range waiting {
+			Equal(t, "CONNACK", p.Control(wire.Connack).ReasonCode, 0)
+		}
+	})
 	for range 100 {
 		steady.Publish(Text("a", 0, "x"))
 		steady.Take("x")

@@ -152,9 +152,9 @@ func TestAFailedTrialReturnsToTheLastGoodConfiguration(t *testing.T) {
 	// The change has been applied already, as the watcher would have it.
 	dead := rig.FreeAddress()
 	s.configure(byHand+logins+bridgeTo, dead).reload().write("passwd", account("ann"))
+	sub := Connect(t, upstream.Address, 5, "sub").Subscribe("#", 1)
 	trial(dead, 3*time.Second)
 	s.mqtt("ann", "ann").Publish(Text("plant/a", 1, "meanwhile"))
-	sub := Connect(t, upstream.Address, 5, "sub").Subscribe("#", 1)
 	s.start()
 	sub.Take("meanwhile")
 	for _, again := range []func() *site{s.reload, s.start} {
