@@ -90,6 +90,9 @@ func (g *Gateway) routeAPI() {
 }
 
 func (g *Gateway) listClients(_ *admin.Request, r ClientsRequest) (admin.Listing[Client], error) {
+	if !slices.Contains([]string{"", "connected", "asleep", "offline"}, r.State) {
+		return admin.Listing[Client]{}, fmt.Errorf("the state is connected, asleep or offline, not %.40q", r.State)
+	}
 	all := slices.DeleteFunc(g.clients(), func(c Client) bool { return r.State != "" && c.State != r.State })
 	return admin.PageOf(all, r.Paging, func(c Client) string { return c.ID + " " + c.User + " " + c.Remote }), nil
 }

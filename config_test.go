@@ -51,6 +51,9 @@ func TestMistakesGiveTheFileTheLineAndTheFix(t *testing.T) {
 		bridge + "out = [{filter = \"a/#/b\"}]":                `:4: bridge.out.filter: # must be the last level`,
 		bridge + "[[bridge.out]]\n[[bridge.out]]\nqos = 3":     `:6: bridge.out.qos`,
 		bridge + "[[bridge.in]]\nstrip_prefix = \"b/\"":        `:5: bridge.in.strip_prefix: it must be the start`,
+		bridge + "client_id = \"{name}\"":                      `:4: bridge.client_id: .*not one of [{gateway}]`,
+		"[mqttsn]\nmax_topics = 99999":                         `:2: mqttsn.max_topics`,
+		"[storage]\ndir = \"weir.toml\"":                       `:2: storage.dir: .* is a file`,
 		bridge + "password = \"hunter2":                        `:4: `,
 	} {
 		file, err := read(t, text)

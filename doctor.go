@@ -132,7 +132,7 @@ func (f *findings) checkRunning(ctx context.Context, p *plan) *Status {
 	for _, concern := range status.Attention {
 		advice, passedOn := map[string]string{ // the other kinds have checks of their own
 			"queue":  "See its messages with weir queues browse. Then weir retry sends dead letters again, and weir queues can resume, move or purge it.",
-			"bridge": "If it is down, its servers' steps below show where. Otherwise check its rights and limits on the server; weir bridges resumes or switches it.",
+			"bridge": "If it is down, doctor with the gateway's --config tries its servers step by step. Otherwise check its rights and limits on the server; weir bridges resumes or switches it.",
 			"config": "Put the files right, and run weir reload.",
 		}[concern.Kind]
 		if passedOn {

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"regexp"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -153,6 +154,8 @@ func (p *plan) fill(file *ConfigFile) {
 	dir, err := c.DataDir()
 	if err != nil {
 		p.failf("storage.dir", "it must be set, as there is no home folder: %v", err)
+	} else if info, err := os.Stat(dir); err == nil && !info.IsDir() {
+		p.failf("storage.dir", "%s is a file, not a folder", dir)
 	}
 	packetSize := within(p, "mqtt.max_packet_size", c.MQTT.MaxPacketSize, mqtt.DefaultMaxPacketSize, 64, maxMessage)
 	p.stomp = stomp.Options{
@@ -183,6 +186,9 @@ func (p *plan) fill(file *ConfigFile) {
 	}
 	for i, l := range listeners {
 		p.addListener(fmt.Sprintf("listener[%d]", i), l)
+	}
+	if !slices.ContainsFunc(p.listeners, func(l listenerPlan) bool { return l.sensors != nil }) {
+		p.sensorTable(c.MQTTSN) // for its mistakes
 	}
 	for i := range c.Bridges {
 		p.addBridge(fmt.Sprintf("bridge[%d]", i), &c.Bridges[i], c.Resolver)

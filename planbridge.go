@@ -112,7 +112,7 @@ func (p *plan) addBridge(key string, c *BridgeConfig, resolver *net.Resolver) {
 		ExactlyOnce:   slices.ContainsFunc(b.Out, func(r bridge.Route) bool { return r.QoS == 2 }),
 		Options: bridge.Options{
 			Dialer:  transport.Dialer{TLS: p.clientTLS(key, c), Resolver: resolver, Traffic: b.Traffic},
-			Gateway: p.name, ClientID: cmp.Or(c.ClientID, p.name+"."+c.Name), Username: c.Username, Password: p.secret(key+".password", c.Password, c.PasswordFile),
+			Gateway: p.name, ClientID: cmp.Or(p.expand(key+".client_id", c.ClientID), p.name+"."+c.Name), Username: c.Username, Password: p.secret(key+".password", c.Password, c.PasswordFile),
 			KeepAlive: duration(".keep_alive", c.KeepAlive, defaultKeepAlive, second, maxKeepAlive), Timeout: b.Timeout,
 			Window:     within(p, key+".max_in_flight", c.MaxInFlight, mqttbridge.MaxWindow, 1, mqttbridge.MaxWindow),
 			MaxMessage: p.mqtt.MaxPacketSize, In: b.In,

@@ -75,9 +75,7 @@ func (p *plan) addQueue(key string, c QueueConfig) {
 
 // queuePolicy returns opts with the settings that c has.
 func (p *plan) queuePolicy(key string, c QueuePolicy, opts broker.QueueOptions) broker.QueueOptions {
-	if c.Limits != (Limits{}) {
-		opts.MaxMessages, opts.MaxBytes, opts.DropOldest = p.limits(key, c.Limits)
-	}
+	p.limits(key, c.Limits, &opts)
 	duration := func(name string, value Duration, byDefault time.Duration) time.Duration {
 		return time.Duration(within(p, key+name, value, Duration(byDefault), second/1000, century))
 	}

@@ -88,7 +88,7 @@ func (p *plan) addOutRoute(key string, c OutRouteConfig, b *bridgePlan) {
 		p.failf(key+".order", `%q is not one of "in-order" and "live-first"`, c.Order)
 	}
 	q := &r.Queue
-	q.MaxMessages, q.MaxBytes, q.DropOldest = p.limits(key, c.Limits)
+	p.limits(key, c.Limits, q)
 	q.MaxAge, q.Retry.DeadLetterAddress = time.Duration(within(p, key+".max_age", c.MaxAge, 0, second/1000, century)), p.broker.Defaults.Retry.DeadLetterAddress
 	if c.LatestOnly {
 		q.LastValueKey = broker.TopicKey
@@ -99,14 +99,14 @@ func (p *plan) addOutRoute(key string, c OutRouteConfig, b *bridgePlan) {
 	b.Out = append(b.Out, r)
 }
 
-func (p *plan) limits(key string, c Limits) (messages uint64, bytes int64, dropOldest bool) {
-	messages = uint64(within(p, key+".max_messages", c.MaxMessages, 0, 1, math.MaxInt))
-	bytes = int64(within(p, key+".max_size", c.MaxSize, 0, 1, math.MaxInt64))
-	switch dropOldest = c.WhenFull == "drop-oldest"; {
-	case !dropOldest && c.WhenFull != "" && c.WhenFull != "reject":
+// limits changes those of a queue's limits that c sets.
+func (p *plan) limits(key string, c Limits, q *broker.QueueOptions) {
+	q.MaxMessages = cmp.Or(uint64(within(p, key+".max_messages", c.MaxMessages, 0, 1, math.MaxInt)), q.MaxMessages)
+	q.MaxBytes = cmp.Or(int64(within(p, key+".max_size", c.MaxSize, 0, 1, math.MaxInt64)), q.MaxBytes)
+	switch q.DropOldest = c.WhenFull == "drop-oldest" || c.WhenFull == "" && q.DropOldest; {
+	case !q.DropOldest && c.WhenFull != "" && c.WhenFull != "reject":
 		p.failf(key+".when_full", `%q is not one of "reject" and "drop-oldest"`, c.WhenFull)
-	case dropOldest && messages == 0 && bytes == 0:
+	case c.WhenFull == "drop-oldest" && q.MaxMessages == 0 && q.MaxBytes == 0:
 		p.failf(key+".when_full", `"drop-oldest" needs a limit to drop at: set max_messages or max_size`)
 	}
-	return messages, bytes, dropOldest
 }

@@ -5,6 +5,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
 	"net/url"
@@ -53,7 +54,9 @@ func (d Dialer) negotiate(ctx context.Context, c *Conn, e Endpoint) (err error) 
 			config.ServerName = e.Host
 		}
 		c.tls = tls.Client(c.socket, config)
-		if err := c.tls.HandshakeContext(ctx); err != nil {
+		if err := c.tls.HandshakeContext(ctx); errors.Is(err, io.EOF) {
+			return fmt.Errorf("TLS: the server hung up, as one does whose port is not for TLS: %w", err)
+		} else if err != nil {
 			return fmt.Errorf("TLS: %w", err)
 		}
 		stream = c.tls

@@ -38,7 +38,7 @@ type dialFlags struct {
 func (d *dialFlags) register(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.StringVar(&d.url, "url", "", "the broker's `URL` (default: the first MQTT listener of --config, or else MQTT-SN one, or "+weir.DefaultMQTT+")")
-	flags.Int8VarP(&d.qos, "qos", "q", 1, "the quality of service: 0, 1 or 2, or -1 to publish over MQTT-SN without connecting")
+	flags.Int8VarP(&d.qos, "qos", "q", 1, "the quality of service: 0, 1 or 2, or for pub -1, to send over MQTT-SN without connecting")
 	flags.StringVarP(&d.id, "id", "i", "", "the client identifier (default: a random one)")
 	flags.StringVarP(&d.username, "username", "u", "", "log in as this user, with the password in $"+passwordVariable)
 	flags.StringVar(&d.caFile, "ca-file", "", "verify the broker against this PEM `file` (default: the system's roots)")

@@ -25,7 +25,7 @@ func main() {
 	context.AfterFunc(ctx, stop) // a second signal ends the process at once
 	if err := newRoot().ExecuteContext(ctx); err != nil {
 		for line := range strings.Lines(err.Error()) {
-			fmt.Fprintln(os.Stderr, "weir:", printable(strings.TrimSuffix(line, "\n")))
+			fmt.Fprintln(os.Stderr, "weir:", printable(strings.TrimPrefix(strings.TrimSuffix(line, "\n"), "\t")))
 		}
 		os.Exit(1)
 	}
@@ -51,6 +51,7 @@ func newRoot() *cobra.Command {
 		Long: `Weir is a message broker for edge gateways. It takes messages from machines and
 sensors, keeps them on disk through outages and power cuts, and bridges them to a
 data centre's broker. What it has acknowledged, it does not lose.`,
+		Version:       weir.Version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 		PersistentPreRun: func(cmd *cobra.Command, _ []string) {
@@ -60,6 +61,9 @@ data centre's broker. What it has acknowledged, it does not lose.`,
 		},
 	}
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
+		if strings.HasPrefix(err.Error(), "unknown shorthand") {
+			err = fmt.Errorf("%w; put -- before an argument that starts with a dash", err)
+		}
 		return fmt.Errorf("%w; see %s --help", err, cmd.CommandPath())
 	})
 	root.PersistentFlags().StringVarP(&t.configFile, "config", "c", "", "the gateway's TOML `file` (default: for serve none, and otherwise "+systemConfig+" if it is there)")
@@ -67,6 +71,12 @@ data centre's broker. What it has acknowledged, it does not lose.`,
 	root.AddCommand(newServe(&t), newCheck(&t), newPub(&t), newSub(&t), newBench(&t), newVersion())
 	root.AddCommand(manageCommands(&t)...)
 	root.AddCommand(newCert(), newPSK(&t), newImport(&t), newDoctor(&t), newUpdate(), newMan())
+	root.InitDefaultCompletionCmd()
+	for _, group := range root.Commands() {
+		if !group.Runnable() { // or a mistyped subcommand would print the help, and succeed
+			group.Args, group.RunE = cobra.NoArgs, func(cmd *cobra.Command, _ []string) error { return cmd.Help() }
+		}
+	}
 	return root
 }
 

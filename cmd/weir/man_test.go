@@ -29,7 +29,7 @@ func TestManHasEveryCommandAndFlag(t *testing.T) {
 	var visit func(*cobra.Command)
 	visit = func(parent *cobra.Command) {
 		for _, cmd := range parent.Commands() {
-			if !cmd.IsAvailableCommand() {
+			if !cmd.IsAvailableCommand() || cmd.Name() == "completion" { // which has one section for all shells
 				continue
 			}
 			_, section, found := strings.Cut(page, `.SS "`+roff(parent.CommandPath()+" "+cmd.Use)+"\"\n")

@@ -78,7 +78,7 @@ func (f *passwdFlags) run(r *run) error {
 	}
 	changed, err := f.edit(r, user, passwords)
 	return show(r, map[string]int{"changed": changed}, err, func(out table) {
-		out.row(fmt.Sprintf("%s changed in %s", map[bool]string{true: user, false: count(changed) + " users"}[user != ""], f.file))
+		out.row(fmt.Sprintf("%s %s %s", cmp.Or(user, counted(changed, "user")), map[bool]string{true: "removed from", false: "changed in"}[f.remove], f.file))
 	})
 }
 

@@ -34,7 +34,7 @@ func queueCells(q broker.QueueStatus) []string {
 	return []string{name, count(q.Depth), weir.Size(q.Bytes).String(), oldest, count(q.Consumers), causes(q.Dropped), causes(q.Refused), causes(q.Moved)}
 }
 
-func messages(n uint64) string { return count(n) + " message" + map[bool]string{false: "s"}[n == 1] }
+func messages(n uint64) string { return counted(n, "message") }
 
 func inspectQueue(r *run, name string) (admin.QueueDetail, error) {
 	return ask[admin.QueueDetail](r.Context(), r.target, "queues/inspect", admin.QueueRequest{Queue: name})
@@ -175,7 +175,9 @@ func newRetry(t *target) *cobra.Command {
 	cmd := command(t, "retry [QUEUE]", "Send dead letters back to the queues and routes that they came from", func(r *run) error {
 		pick.Queue = cmp.Or(r.args[0], "DLQ")
 		sum, err := stepwise(r, "queues/retry", &pick, &pick, "went back")
-		if err == nil && sum.Left > 0 {
+		if err != nil && r.args[0] == "" && strings.Contains(err.Error(), broker.ErrNoQueue.Error()) {
+			return show(r, sum, nil, func(out table) { out.row("There are no dead letters in DLQ.") })
+		} else if err == nil && sum.Left > 0 {
 			return fmt.Errorf("%s stayed, as their queues have gone or are full, or they are not dead letters", count(sum.Left))
 		}
 		return err

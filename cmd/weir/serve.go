@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"os"
@@ -14,6 +15,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"weir"
+	"weir/broker/transport"
 	"weir/storage"
 	"weir/systemd"
 )
@@ -47,10 +49,16 @@ func newServe(t *target) *cobra.Command {
 		Example: `  weir serve
   weir serve --upstream mqtts://live.example,mqtts://backup.example
   weir serve --config /etc/weir/weir.toml`,
-		Args: cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			if s.upstreamCA != "" && len(s.upstream) == 0 {
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if len(args) > 0 {
+				return fmt.Errorf("serve takes no arguments: for a file, write --config %s", args[0])
+			} else if s.upstreamCA != "" && len(s.upstream) == 0 {
 				return errors.New("--upstream-ca needs --upstream")
+			}
+			for _, url := range s.upstream {
+				if _, err := transport.ParseEndpoint(url); err != nil {
+					return fmt.Errorf("--upstream: %w", err)
+				}
 			}
 			return s.run(cmd.Context(), t.source(s.adjust), cmd.ErrOrStderr())
 		},

@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/dustin/go-humanize"
+	"github.com/dustin/go-humanize/english"
 	"github.com/spf13/cobra"
 
 	"weir"
@@ -100,6 +101,10 @@ func printStatus(t table, s *weir.Status, all bool) {
 }
 
 func count[T int | uint64](n T) string { return humanize.Comma(int64(n)) }
+
+func counted[T int | uint64](n T, thing string) string {
+	return count(n) + " " + english.PluralWord(int(min(n, 2)), thing, "")
+}
 
 func age(seconds float64) string {
 	const day = 24 * time.Hour

@@ -45,7 +45,7 @@ func audit(r *run, read func(storage.Options, func(done, total int64)) (storage.
 	})
 	bar.clear()
 	return report, show(r, report, err, func(out table) {
-		out.row(count(report.Segments) + " segments and " + count(report.Records) + " records were read.")
+		out.row(counted(report.Segments, "segment") + " and " + counted(report.Records, "record") + " were read.")
 		section(out, report.Queues, true, "QUEUE,INTACT,LOST", func(q storage.QueueReport) []string { return []string{q.Name, count(q.Intact), count(q.Lost)} })
 		if out.row(); len(report.Damage) == 0 {
 			out.row(clean)

@@ -65,7 +65,7 @@ func (f *subFlags) run(cmd *cobra.Command, t *target, args []string) error {
 		if err := topic.CheckFilter(filter); err != nil {
 			return fmt.Errorf("%q: %w", filter, err)
 		}
-		filters[i] = wire.Filter{Filter: filter, Qos: byte(f.qos)}
+		filters[i] = wire.Filter{Filter: filter, Qos: byte(f.qos), RetainHandling: 1} // a session that resumes has had those
 	}
 	out := bufio.NewWriterSize(cmd.OutOrStdout(), 64<<10)
 	var printed uint64

@@ -84,3 +84,15 @@ func TestReplay(t *testing.T) {
 	expect(t, true, "^jobs weld\n$", "", "sub", config, "-n1", "$share/jobs/jobs")
 	expect(t, false, `no queue "other" with a retention time`, "", "replay", config, "other", "--since", "5m")
 }
+
+func TestMistypedCommandsFailAndSayWhy(t *testing.T) {
+	t.Parallel()
+	config := "--config=" + filepath.Join(startWeir(t, "").Dir, "config")
+	for typed, want := range map[string]string{
+		"store verfy": "unknown command", "completion bsh": "unknown command", "staus": "weir: status", "serve weir.toml": "write --config weir.toml",
+		"pub t -5": "put -- before", "serve --upstream live.example": "--upstream: .*no scheme", "clients --state conected": "connected, asleep or offline",
+	} {
+		expect(t, false, want, "", append(strings.Fields(typed), config)...)
+	}
+	expect(t, true, "no dead letters", "", "retry", config)
+}

@@ -26,7 +26,7 @@ func TestPasswdAndReload(t *testing.T) {
 	file, config := filepath.Join(p.Dir, "passwd"), "--config="+filepath.Join(p.Dir, "config")
 	Check(t, os.WriteFile(file, []byte("# the press\r\nplain:old secret"), 0o600))
 	expect(t, false, `passwd:2: the password is not hashed`, "", "check", config)
-	expect(t, true, "1 users changed", "", "passwd", config, "--upgrade")
+	expect(t, true, "1 user changed", "", "passwd", config, "--upgrade")
 	expect(t, true, "ann changed", "with: spaces \r\n", "passwd", config, "ann")
 	expect(t, false, "line 2: it is not USER:PASSWORD", "a:1\nb", "passwd", config, "--batch")
 	expect(t, false, "no colon", "x", "passwd", config, "a:b")

@@ -285,3 +285,10 @@ func TestSelectorsOnMQTTSubscriptionsAndBridgeRoutes(t *testing.T) {
 	takeNumbers(server, 1, 3)
 	takeNumbers(Connect(t, s.Address, 5, "sub", Persistent), 3, 5)
 }
+
+func TestQueueKeepsTheDefaultLimitsThatItDoesNotSet(t *testing.T) {
+	t.Parallel()
+	g := Start(t, "[queue_defaults]\nmax_messages = 1\n[[queue]]\nname = \"jobs\"\nmax_size = \"1MB\"")
+	Check(t, g.Publish(t.Context(), "/queue/jobs", nil, nil))
+	Equal(t, "the second is refused", errors.Is(g.Publish(t.Context(), "/queue/jobs", nil, nil), weir.ErrQueueFull), true)
+}
