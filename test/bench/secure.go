@@ -8,8 +8,6 @@ import (
 	"strings"
 
 	"weir/broker/auth"
-	"weir/broker/mqtt/client"
-	"weir/broker/transport"
 	"weir/internal/load"
 	"weir/test/rig"
 )
@@ -92,7 +90,7 @@ func (b *bench) guardedRow(name, scheme string, logins bool, s load.Stream) row 
 			return process, err
 		}
 		return b.with(p, "", func(on broker) ([]float64, error) {
-			on.target = load.Target{URL: g.url(), Client: client.Options{Dialer: transport.Dialer{TLS: config}}}
+			on.target.URL, on.target.Client.Dialer.TLS = g.url(), config
 			if logins {
 				on.target.Client.Username, on.target.Client.Password = "bench", "secret"
 			}

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"weir/broker/mqtt/client"
 	"weir/internal/load"
 	"weir/test/rig"
 )
@@ -15,6 +16,9 @@ import (
 // weirPatience is longer than a peer's, as Weir's failure spoils the whole run.
 // Time that a broker stands still counts against its rate either way.
 const weirPatience = 30 * time.Second
+
+// keepAlive is every client's. rumqttd refuses one that has none.
+const keepAlive = 5 * time.Minute
 
 // stage starts brokers, under the conditions of the run, and ends them.
 type stage struct {
@@ -98,7 +102,7 @@ func (s *stage) dismiss() {
 
 // limited runs use on a peer, which it kills if that takes too long.
 func (s *stage) limited(p peer, process *rig.Process, use func(broker) ([]float64, error)) ([]float64, error) {
-	on := broker{process, load.Target{URL: process.URL()}, weirPatience, p.reorders}
+	on := broker{process, load.Target{URL: process.URL(), Client: client.Options{KeepAlive: keepAlive}}, weirPatience, p.reorders}
 	if p.limit == 0 {
 		return use(on)
 	}
