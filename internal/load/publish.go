@@ -29,6 +29,8 @@ func (c *Crowd) Publish(ctx context.Context) error {
 	})
 	if refused := c.Refused.Load(); refused > 0 {
 		return fmt.Errorf("%w: %d of %d", ErrRefused, refused, c.Published.Load())
+	} else if errors.Is(err, ErrStalled) {
+		return fmt.Errorf("%w, with %d published, %d acknowledged and %d delivered", err, c.Published.Load(), c.Acknowledged.Load(), c.Delivered.Load())
 	}
 	return err
 }

@@ -12,7 +12,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -80,7 +79,6 @@ func run() (err error) {
 	if b.runs < 1 || b.scale <= 0 || b.duration <= 0 || flag.NArg() > 0 {
 		return errors.New("-runs, -scale and -time are above 0, and there are no arguments but flags")
 	}
-	debug.SetGCPercent(1000) // the load generator shares the cores
 	if *alone {
 		*peers = "^$"
 	}

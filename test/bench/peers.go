@@ -176,7 +176,9 @@ func installedPeers(dir string) (peers []peer) {
 	return append(peers, peer{name: artemisName, java: true, reorders: true, prepare: func(instance, _ string) (*rig.Process, error) {
 		address := rig.FreeAddress()
 		acceptor := `<acceptor name="mqtt">tcp://` + address + `?protocols=MQTT;useEpoll=true;tcpSendBufferSize=1048576;tcpReceiveBufferSize=1048576</acceptor>`
-		process, err := rig.Artemis{Address: rig.FreeAddress(), Acceptors: acceptor}.New(dir, instance)
+		// With its usual 30 threads it stops for seconds when many clients leave at once.
+		const threads = "<thread-pool-max-size>-1</thread-pool-max-size>"
+		process, err := rig.Artemis{Address: rig.FreeAddress(), Acceptors: acceptor, Settings: threads}.New(dir, instance)
 		if err == nil {
 			process.Address = address
 		}

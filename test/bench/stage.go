@@ -39,7 +39,7 @@ type broker struct {
 	*rig.Process
 	target   load.Target
 	patience time.Duration
-	reorders bool
+	peer     peer
 }
 
 func (s *stage) open(parent string) (err error) {
@@ -102,7 +102,7 @@ func (s *stage) dismiss() {
 
 // limited runs use on a peer, which it kills if that takes too long.
 func (s *stage) limited(p peer, process *rig.Process, use func(broker) ([]float64, error)) ([]float64, error) {
-	on := broker{process, load.Target{URL: process.URL(), Client: client.Options{KeepAlive: keepAlive}}, weirPatience, p.reorders}
+	on := broker{process, load.Target{URL: process.URL(), Client: client.Options{KeepAlive: keepAlive}}, weirPatience, p}
 	if p.limit == 0 {
 		return use(on)
 	}

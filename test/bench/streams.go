@@ -84,7 +84,7 @@ func (b *bench) latencyRows() []row {
 }
 
 func (on broker) crowd(s load.Stream) *load.Crowd {
-	s.AnyOrder = s.AnyOrder || on.reorders
+	s.AnyOrder = s.AnyOrder || on.peer.reorders
 	return load.NewCrowd(on.target, s, on.patience)
 }
 

@@ -48,7 +48,7 @@ func TestBenchCountsEverythingAndLeavesNothing(t *testing.T) {
 		}
 		published += r.Published
 	}
-	Equal(t, "what the gateway received", uint64(Must(p.Status())(t).Received), published)
+	Equal(t, "what the gateway received", Must(p.Status())(t).Received, published)
 	expect(t, true, `Delivered +\S+ a second(.|\n)*p99 .*\n.*0 lost`, "", bench...)
 	leftNothing(t, p, queues)
 
