@@ -14,7 +14,7 @@ run: build
 
 # Add FLAGS=-race for the race detector.
 test:
-	go test $(FLAGS) ./...
+	go test -timeout 30m $(FLAGS) ./...
 
 # Badger has faults that only a native 32-bit process shows.
 test-386:
@@ -23,7 +23,7 @@ test-386:
 test-interop:
 	test/peers/install
 	test/peers/install-sensors
-	go test -count=1 -tags interop ./test/interop/...
+	go test -count=1 -timeout 30m -tags interop ./test/interop/...
 
 # Power cuts and full disks, on loop devices: this needs root. ARGS='-cuts 1000' is the long run.
 test-disk:

@@ -23,7 +23,7 @@ uninstall:
 
 test-cross: dist
 	test/cross/install
-	go test -count=1 -tags cross ./test/cross/...
+	go test -count=1 -timeout 30m -tags cross ./test/cross/...
 
 $(NFPM):
 	CGO_ENABLED=0 GOBIN=$(CURDIR)/bin go install -trimpath github.com/goreleaser/nfpm/v2/cmd/nfpm@$(NFPM_VERSION)

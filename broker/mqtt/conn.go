@@ -6,6 +6,7 @@ import (
 	"io"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"time"
 
 	"weir/broker"
@@ -28,6 +29,9 @@ type conn struct {
 	door *auth.Door
 	// adapted, unless it is nil, stands in for the reader and the writer.
 	adapted *Adapted
+
+	// halfDone is set by whichever of those ends first. The other closes the link.
+	halfDone atomic.Bool
 
 	// Set by CONNECT.
 	pass       *auth.Pass
@@ -107,7 +111,9 @@ func (c *conn) End(err error) {
 	c.link.SetReadDeadline(time.Now().Add(linger))
 	for c.link.Receive(func([]byte) {}) == nil { //nolint:revive // until the peer has read the last words, and closes
 	}
-	c.link.Close()
+	if c.session == nil || c.halfDone.Swap(true) {
+		c.link.Close()
+	}
 }
 
 // end parts the connection from its session, if it still has it. Call it with Server.mu.

@@ -163,6 +163,9 @@ func (c *conn) apply(b *batch) (err error) {
 			}
 			return err
 		})
+		if len(steps) > 0 {
+			c.link.MayWait()
+		}
 	}
 	return err
 }

@@ -98,7 +98,9 @@ func (c *conn) Turn() (more, over bool) {
 	// After a failure the reader ends the session, once it has taken what has arrived.
 	more, over = t.changed, g.Finish() != nil || over
 	if t.giveBack(); over {
-		c.link.CloseWrite()
+		if c.link.CloseWrite(); c.halfDone.Swap(true) {
+			c.link.Close()
+		}
 	}
 	return more, over
 }

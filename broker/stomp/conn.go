@@ -251,9 +251,7 @@ func (c *conn) connect(f *frame.Frame) error {
 	}}
 	if version != frame.V10 {
 		answer.Headers = append(answer.Headers, frame.Header{Key: "heart-beat", Value: fmt.Sprintf("%d,%d", wants.Milliseconds(), sends.Milliseconds())})
-		if c.silence = 2 * sends; wants > 0 {
-			c.keepBeating(wants * 4 / 5)
-		}
+		c.silence = 2 * sends
 	}
 	c.in.Limit, c.in.Version = c.srv.opts.MaxFrameSize, version
 	c.link.SetReadDeadline(time.Time{})
@@ -263,7 +261,9 @@ func (c *conn) connect(f *frame.Frame) error {
 		return nil
 	})
 	if c.connected {
-		pass.Hold(c)
+		if pass.Hold(c); version != frame.V10 && wants > 0 {
+			c.keepBeating(wants * 4 / 5)
+		}
 	}
 	return err
 }

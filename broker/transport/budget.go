@@ -93,7 +93,7 @@ func (b *Budget) makeWay(ctx context.Context) {
 		b.mu.Lock()
 		full := b.newcomers.Len() >= min(maxNewcomers, b.most/4+1)
 		for e := b.newcomers.Front(); full && e != nil && idler == nil && time.Since(e.Value.(*socket).since) > silentNewcomer; e = e.Next() {
-			if s := e.Value.(*socket); !s.heard.Load() || time.Since(s.since) > slowNewcomer {
+			if s := e.Value.(*socket); s.silent() || time.Since(s.since) > slowNewcomer {
 				idler = s
 				b.warn("many connections say nothing: closing the oldest to make way", s)
 			}
@@ -106,6 +106,15 @@ func (b *Budget) makeWay(ctx context.Context) {
 			time.Sleep(time.Millisecond)
 		}
 	}
+}
+
+// silent reports whether the client has sent nothing, read or not.
+func (s *socket) silent() bool {
+	if s.heard.Load() {
+		return false
+	}
+	_, unread := progress(s.raw)
+	return !unread && !s.heard.Load()
 }
 
 func (b *Budget) open(s *socket) {

@@ -3,6 +3,7 @@ package transport
 import (
 	"net"
 	"sync"
+	"syscall"
 	"time"
 )
 
@@ -27,13 +28,18 @@ type Gather struct {
 	parts  net.Buffers
 	taken  int // the bytes of Out that parts has
 	err    error
+	try    func(fd uintptr) bool // kept, as making it would allocate
 }
 
 type smallBuffer = [SmallTurn * 5 / 4]byte
 
 var smallBuffers = sync.Pool{New: func() any { return new(smallBuffer) }}
 
-var gathers = sync.Pool{New: func() any { return new(Gather) }}
+var gathers = sync.Pool{New: func() any {
+	g := new(Gather)
+	g.try = g.tryWrite
+	return g
+}}
 
 // Gather starts a batch of writes, which Finish must end.
 func (c *Conn) Gather() *Gather {
@@ -78,11 +84,9 @@ func (g *Gather) flush() {
 	if len(g.Out) > g.taken {
 		g.parts = append(g.parts, g.Out[g.taken:])
 	}
-	if w := &g.conn.writer; w.onLoop && len(g.parts) > 0 {
+	if w := &g.conn.writer; len(g.parts) > 0 && w.onLoop() {
 		if len(g.parts) == 1 && len(g.parts[0]) <= lightTurn && g.err == nil {
-			if g.parts[0] = w.loop.tryWrite(g.conn.socket, g.parts[0]); len(g.parts[0]) == 0 {
-				g.parts[0], g.parts = nil, g.parts[:0]
-			}
+			_ = g.conn.socket.raw.Write(g.try) // an error will meet the write that waits
 		}
 		if len(g.parts) > 0 {
 			w.leave()
@@ -105,6 +109,15 @@ func (g *Gather) flush() {
 	g.Out, g.parts, g.taken, g.bodies = g.Out[:0], g.parts[:0], 0, 0
 }
 
+// tryWrite writes as much of the one part as the socket takes at once.
+func (g *Gather) tryWrite(fd uintptr) bool {
+	n, _ := syscall.Write(int(fd), g.parts[0])
+	if g.parts[0] = g.parts[0][max(n, 0):]; len(g.parts[0]) == 0 {
+		g.parts[0], g.parts = nil, g.parts[:0]
+	}
+	return true
+}
+
 // Finish sends what is left, and returns the first error.
 func (g *Gather) Finish() error {
 	g.flush()
@@ -117,7 +130,7 @@ func (g *Gather) Finish() error {
 	if b := g.conn.socket.budget; b != nil {
 		b.writers.Add(-1)
 	}
-	*g = Gather{parts: g.parts}
+	*g = Gather{parts: g.parts, try: g.try}
 	gathers.Put(g)
 	return err
 }

@@ -4,6 +4,7 @@ import (
 	"os"
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -12,13 +13,19 @@ import (
 	"weir/internal/ring"
 )
 
+// longestTurn is how long a turn may hold the loop, give or take as much again.
+const longestTurn = 20 * time.Millisecond
+
 // Loop takes the light turns of plain TCP connections, one after another, on
 // one goroutine. A connection then needs no goroutine of its own, a small
 // message crosses no thread on its way through, and what many publishers sent
 // in one round reaches a subscriber in one write.
 //
 // A turn that must wait leaves: it keeps the goroutine, and the loop gets a new one.
+// One that takes long unawares, as when the log is blocked, is made to.
 type Loop struct {
+	current atomic.Pointer[pump] // whose turn it is
+
 	// epoll is itself watched by Go's poller, so that the loop waits as any goroutine does.
 	epoll *os.File
 	raw   syscall.RawConn
@@ -29,13 +36,16 @@ type Loop struct {
 	asleep  bool
 	roused  bool // epoll has a deadline
 	closed  bool
+	// minder runs while minding, and compares turns with what it saw last.
+	minder      *time.Timer
+	minding     bool
+	turns, seen uint64
 
 	// These belong to the goroutine that is the loop.
-	round        int // the turns that are left before the next poll
-	waited       bool
-	events       []unix.EpollEvent
-	unwritten    []byte
-	poll, writes func(fd uintptr) bool // kept, as making them would allocate
+	round  int // the turns that are left before the next poll
+	waited bool
+	events []unix.EpollEvent
+	poll   func(fd uintptr) bool // kept, as making it would allocate
 }
 
 // NewLoop starts one.
@@ -46,7 +56,8 @@ func NewLoop() (*Loop, error) {
 	}
 	_ = unix.SetNonblock(fd, true) // it cannot fail on a new descriptor
 	l := &Loop{epoll: os.NewFile(uintptr(fd), "epoll"), watched: map[int32]*polled{}, events: make([]unix.EpollEvent, 1024)}
-	l.poll, l.writes = l.collect, l.writeOnce
+	l.poll, l.minder = l.collect, time.AfterFunc(time.Hour, l.mind)
+	l.minder.Stop()
 	l.raw, _ = l.epoll.SyscallConn() // nor this on an open file
 	go l.run()
 	return l, nil
@@ -106,8 +117,13 @@ func (l *Loop) run() {
 		}
 		l.mu.Lock()
 		p := l.due.Pop()
+		if l.turns++; !l.minding {
+			l.minding = true
+			l.minder.Reset(longestTurn)
+		}
 		l.mu.Unlock()
-		l.round, p.onLoop = l.round-1, true
+		l.round--
+		l.current.Store(p)
 		switch due, left := p.turn(); {
 		case left && due:
 			p.run()
@@ -161,16 +177,14 @@ func (l *Loop) collect(fd uintptr) bool {
 	return !l.asleep
 }
 
-// tryWrite writes what the socket takes at once, and returns the rest. Call it on the loop.
-func (l *Loop) tryWrite(s *socket, p []byte) (rest []byte) {
-	l.unwritten = p
-	_ = s.raw.Write(l.writes) // an error will meet the write that waits
-	rest, l.unwritten = l.unwritten, nil
-	return rest
-}
-
-func (l *Loop) writeOnce(fd uintptr) bool {
-	n, _ := syscall.Write(int(fd), l.unwritten)
-	l.unwritten = l.unwritten[max(n, 0):]
-	return true
+// mind takes the loop from a turn that has held it since the last look.
+func (l *Loop) mind() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if p := l.current.Load(); p != nil && l.turns == l.seen {
+		p.leave()
+	}
+	if l.seen, l.minding = l.turns, !l.asleep && !l.closed; l.minding {
+		l.minder.Reset(longestTurn)
+	}
 }

@@ -2,10 +2,13 @@
 
 package transport
 
-import "errors"
+import (
+	"errors"
+	"sync/atomic"
+)
 
 // Loop needs epoll. Here each connection has a goroutine instead.
-type Loop struct{}
+type Loop struct{ current atomic.Pointer[pump] }
 
 // NewLoop returns nil.
 func NewLoop() (*Loop, error) { return nil, nil }
@@ -13,8 +16,7 @@ func NewLoop() (*Loop, error) { return nil, nil }
 // Close does nothing.
 func (*Loop) Close() {}
 
-func (*Loop) watch(*polled) error                 { return errors.ErrUnsupported }
-func (*Loop) forget(*polled)                      {}
-func (*Loop) post(p *pump)                        { go p.run() }
-func (*Loop) run()                                {}
-func (*Loop) tryWrite(_ *socket, p []byte) []byte { return p }
+func (*Loop) watch(*polled) error { return errors.ErrUnsupported }
+func (*Loop) forget(*polled)      {}
+func (*Loop) post(p *pump)        { go p.run() }
+func (*Loop) run()                {}

@@ -21,7 +21,6 @@ type Worker interface {
 // goroutine. Its turns are on its loop, if it has one, until one of them leaves.
 type pump struct {
 	state  atomic.Int32
-	onLoop bool // the turn under way is
 	loop   *Loop
 	worker Worker
 }
@@ -59,8 +58,7 @@ func (p *pump) wake() {
 func (p *pump) turn() (due, left bool) {
 	p.state.Store(busy)
 	more, over := p.worker.Turn()
-	left, p.onLoop = !p.onLoop, false
-	if over {
+	if left = !p.onLoop() || !p.loop.current.CompareAndSwap(p, nil); over {
 		p.state.Store(done)
 	}
 	return !over && (more || !p.state.CompareAndSwap(busy, idle)), left
@@ -74,11 +72,12 @@ func (p *pump) run() {
 
 // leave makes the turn's goroutine its own, and gives the loop another.
 func (p *pump) leave() {
-	if p.onLoop {
-		p.onLoop = false
+	if p.onLoop() && p.loop.current.CompareAndSwap(p, nil) {
 		go p.loop.run()
 	}
 }
+
+func (p *pump) onLoop() bool { return p.loop != nil && p.loop.current.Load() == p }
 
 // SetWriter names what WakeWriter runs. It writes through Gather, and waits for nothing else.
 func (c *Conn) SetWriter(w Worker) { c.writer.worker = w }

@@ -2,6 +2,8 @@ package gateway_test
 
 import (
 	"fmt"
+	"log/slog"
+	"net"
 	"strings"
 	"testing"
 	"time"
@@ -123,4 +125,37 @@ func TestHangUpRightBehindAMessageIsNoticed(t *testing.T) {
 		watcher.Take("words")
 		watcher.Take("gone")
 	}
+}
+
+func TestClientThatHasClosedItsHalfStillHearsWhyItIsDismissed(t *testing.T) {
+	t.Parallel()
+	g := Start(t, "")
+	for range 50 {
+		p := Connect(t, g.Address, 5, "")
+		p.Send([]byte{wire.Connack << 4, 2, 0, 0})
+		Check(t, p.Conn.(*net.TCPConn).CloseWrite())
+		p.Frame(wire.Disconnect)
+	}
+}
+
+// stuckLog blocks on one kind of line, as a full pipe would.
+type stuckLog struct{ stuck, freed chan struct{} }
+
+func (l stuckLog) Write(line []byte) (int, error) {
+	if strings.Contains(string(line), "may not send") {
+		close(l.stuck)
+		<-l.freed
+	}
+	return len(line), nil
+}
+
+func TestBlockedLogHoldsUpOnlyTheClientThatItIsAbout(t *testing.T) {
+	t.Parallel()
+	g, log := Configure(t, ""), stuckLog{make(chan struct{}), make(chan struct{})}
+	defer close(log.freed)
+	g.Config.Log = slog.New(slog.NewTextHandler(log, nil))
+	bystander := Connect(t, g.Restart().Address, 5, "bystander")
+	Connect(t, g.Address, 5, "bad").Offer(Text("$SYS/x", 0, "x"))
+	<-log.stuck
+	bystander.Quiet()
 }

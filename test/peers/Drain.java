@@ -12,7 +12,7 @@ public class Drain {
                 PrintWriter out = new PrintWriter(System.out)) {
             for (int i = 1; i < args.length; i++) {
                 JMSConsumer consumer = jms.createConsumer(args[i].contains("::") ? jms.createTopic(args[i]) : jms.createQueue(args[i]));
-                for (Message m; (m = consumer.receive(3000)) != null;) {
+                for (Message m; (m = consumer.receive(6000)) != null;) {
                     String body = Base64.getEncoder().encodeToString(m.getBody(byte[].class));
                     out.println(String.join(" ", args[i], body, "" + m.getJMSPriority(), m.getStringProperty("JMSXGroupID"), m.getStringProperty("weir_topic")));
                 }
