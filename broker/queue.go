@@ -94,6 +94,9 @@ type extras struct {
 	scheduled  load
 	nextDue    int64 // of a scheduled message
 	nextExpiry int64 // of an entry, if the queue has an expiry address
+	// No scheduled message's key is below firstKey. A search from further back
+	// would cross what the store keeps of all that have gone.
+	firstKey string
 }
 
 func (q *Queue) extra() *extras {

@@ -12,6 +12,7 @@ import (
 // serial number. The store keeps those in order, so they take no memory.
 const (
 	scheduledPrefix = "scheduled/"
+	pastAllKeys     = "\xff"
 	// promoteBytes is how much of one queue falls due in one step.
 	promoteBytes = 512 << 10
 	// expiryRest is how many times its own duration passes between two
@@ -42,9 +43,11 @@ func readScheduled(value []byte) (*Message, *Grant, error) {
 // schedule keeps a message out of a queue until a time.
 func (tx *Tx) schedule(q *Queue, m *Message, grant *Grant, due int64) {
 	tx.b.lastTimed++
-	tx.Put(scheduledKey(q.ID(), uint64(due), tx.b.lastTimed), m.Append(grant.append(make([]byte, 0, m.Size()+40))))
+	key := scheduledKey(q.ID(), uint64(due), tx.b.lastTimed)
+	q.extra().firstKey = min(q.extra().firstKey, key)
+	tx.Put(key, m.Append(grant.append(make([]byte, 0, m.Size()+40))))
 	tx.await([]haste{hasteLazy, hasteWaiting, hasteNow}[m.QoS]).pinned = true
-	q.extra().scheduled.add(m.Size())
+	q.scheduled.add(m.Size())
 	tx.schedulerDue(q, due)
 }
 
@@ -73,12 +76,12 @@ func (tx *Tx) restoreScheduled(queues map[uint64]*Queue) error {
 func (b *Broker) runScheduler() {
 	pub := &Publisher{Waker: b.scheduleKick}
 	for {
-		var due []*Queue
+		due := map[*Queue]string{}
 		tx := b.Begin(pub)
 		now, wait := tx.now, never
 		for q := range b.timed {
 			if q.nextDue <= now {
-				due, q.nextDue = append(due, q), 0
+				due[q], q.firstKey, q.nextDue = q.firstKey, pastAllKeys, 0
 				delete(b.timed, q)
 				tx.Sync() // so that the store shows all that is due, and none that has been moved
 			} else {
@@ -90,10 +93,10 @@ func (b *Broker) runScheduler() {
 				return
 			}
 		}
-		for _, q := range due {
-			b.promote(q, now)
+		for q, from := range due {
+			b.promote(q, from, now)
 		}
-		if due == nil && !b.sleep(wait) {
+		if len(due) == 0 && !b.sleep(wait) {
 			return
 		}
 	}
@@ -110,8 +113,8 @@ func (b *Broker) sleep(limit time.Duration) bool {
 	return true
 }
 
-// promote takes one step through a queue's messages that were due by a time.
-func (b *Broker) promote(q *Queue, now int64) {
+// promote takes one step through a queue's messages that were due by a time, from a key on.
+func (b *Broker) promote(q *Queue, from string, now int64) {
 	b.unscheduling.Lock()
 	defer b.unscheduling.Unlock()
 	tx := b.Begin(nil)
@@ -120,10 +123,10 @@ func (b *Broker) promote(q *Queue, now int64) {
 	var found []Record
 	var size int
 	var next int64
-	prefix := scheduledKey(q.ID())
-	err := b.store.Scan(prefix, prefix, func(key string, value []byte) bool {
+	prefix, rest := scheduledKey(q.ID()), pastAllKeys
+	err := b.store.Scan(prefix, max(prefix, from), func(key string, value []byte) bool {
 		if _, due, _ := parseScheduledKey(key); due > now && !deleted || size > promoteBytes {
-			next = due
+			next, rest = due, key
 			return false
 		}
 		found, size = append(found, Record{key, bytes.Clone(value)}), size+len(value)+messageOverhead
@@ -131,10 +134,11 @@ func (b *Broker) promote(q *Queue, now int64) {
 	})
 	if err != nil {
 		b.log.Error("reading scheduled messages failed, and will be tried again", "queue", q.name, "error", err)
-		found, next = nil, now+sweepInterval.Milliseconds()
+		found, next, rest = nil, now+sweepInterval.Milliseconds(), from
 	}
 	tx = b.Begin(nil)
 	defer tx.End()
+	q.firstKey = min(q.firstKey, rest)
 	for _, record := range found {
 		tx.Delete(record.Key)
 		m, grant, err := readScheduled(record.Value)
