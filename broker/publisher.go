@@ -36,6 +36,8 @@ type Publisher struct {
 	// refusal its later messages on that topic are refused too, so that none
 	// overtakes it. See Tx.CanResume.
 	InOrder bool
+	// Slack is how soon it could be acknowledged in any case. Its commit waits so long for company.
+	Slack time.Duration
 
 	active   bool // it published in this Tx
 	previous *Receipt
@@ -97,12 +99,11 @@ func (p *Publisher) patience(r *Receipt, now time.Duration) time.Duration {
 		gap = now - p.previous.finished
 	}
 	p.active, p.previous = false, r
-	if gap < slowGap {
+	if p.streak = min(p.streak+1, slowStreak); gap < slowGap {
 		p.streak = 0
-		return 0
 	}
-	if p.streak = min(p.streak+1, slowStreak); p.streak < slowStreak {
-		return 0
+	if p.streak < slowStreak {
+		return p.Slack
 	}
 	return min(gap/5, maxPatience)
 }

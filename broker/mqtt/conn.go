@@ -16,9 +16,6 @@ import (
 	"weir/broker/transport"
 )
 
-// linger is how long a connection that has ended may take over its last words.
-const linger = time.Second
-
 // errEnded stops the reader of a connection that has lost its session.
 var errEnded = errors.New("the connection has ended")
 
@@ -57,6 +54,7 @@ type conn struct {
 
 	// The writer's.
 	outAliases wire.Aliases
+	worth      atomic.Bool // a pull may find something
 
 	// Guarded by session.mu.
 	consumer *broker.Consumer
@@ -89,9 +87,8 @@ func (c *conn) Handle() (deadline time.Time, err error) {
 	return deadline, err
 }
 
-// End implements transport.Reader. It closes the socket.
+// End implements transport.Reader.
 func (c *conn) End(err error) {
-	defer c.srv.conns.Remove(c)
 	c.in, c.whole = wire.Assembler{}, nil
 	c.link.Hold(0)
 	if errors.Is(err, os.ErrDeadlineExceeded) {
@@ -108,9 +105,11 @@ func (c *conn) End(err error) {
 		c.srv.mu.Unlock()
 		c.pass.Release()
 	}
-	c.link.SetReadDeadline(time.Now().Add(linger))
-	for c.link.Receive(func([]byte) {}) == nil { //nolint:revive // until the peer has read the last words, and closes
-	}
+}
+
+// Drained implements transport.Reader.
+func (c *conn) Drained() {
+	defer c.srv.conns.Remove(c)
 	if c.session == nil || c.halfDone.Swap(true) {
 		c.link.Close()
 	}
@@ -140,7 +139,7 @@ func (c *conn) dismiss(tx *broker.Tx, cause error) {
 	if c.version == wire.V5 && hasReason {
 		c.farewell = c.encode(c.refusal(wire.Disconnect, reason))
 	}
-	time.AfterFunc(linger, c.link.Close)
+	time.AfterFunc(transport.Linger, c.link.Close)
 }
 
 // refusal returns a CONNACK or DISCONNECT that gives a reason.

@@ -13,6 +13,7 @@ import (
 	"weir/broker/auth"
 	"weir/broker/front"
 	"weir/broker/mqtt/wire"
+	"weir/broker/transport"
 )
 
 // connect acts on a connection's first packet.
@@ -69,7 +70,7 @@ func (c *conn) accept(hello wire.Hello) (err error) {
 	}
 	// A 3.x client is told of a refusal only by silence, and a Weir sends the
 	// message again: neither may have a later one accepted first.
-	c.publisher = broker.Publisher{Owner: queueName(id), Who: &c.pass.Principal, Waker: c, InOrder: c.version != wire.V5 || fromWeir}
+	c.publisher = broker.Publisher{Owner: queueName(id), Who: &c.pass.Principal, Waker: (*replier)(c), InOrder: c.version != wire.V5 || fromWeir}
 	if err = c.join(c.pass.Client, hello, expiry, ack); err == nil {
 		c.pass.Hold(c)
 	}
@@ -191,7 +192,7 @@ func newWill(hello wire.Hello) *will {
 // refuse answers a connection that never got a session.
 func (c *conn) refuse(cause error) {
 	c.report(cause)
-	c.link.SetWriteDeadline(time.Now().Add(linger))
+	c.link.SetWriteDeadline(time.Now().Add(transport.Linger))
 	if reason := (*wire.Error)(nil); errors.As(cause, &reason) && c.version != 0 {
 		p, send := c.refusal(wire.Connack, reason), true
 		if c.version != wire.V5 {

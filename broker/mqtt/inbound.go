@@ -115,16 +115,19 @@ func (c *conn) transact(act func(*broker.Tx, *session) error) error {
 		s.mu.Unlock()
 		return errEnded
 	}
+	c.publisher.Slack = c.link.Queued()
 	tx := c.srv.broker.Begin(&c.publisher)
 	err := act(tx, s)
 	c.next.Receipt = tx.End()
 	// A receipt that is not done will wake the writer itself.
-	wake := c.Queue(c.next) || c.starved && c.credited
+	replies, deliveries := c.Queue(c.next), c.starved && c.credited || c.next.First
 	c.next, c.credited = front.Reply{}, false
 	crowded := c.Crowded()
 	s.mu.Unlock()
-	if wake {
+	if deliveries {
 		c.Wake()
+	} else if replies {
+		(*replier)(c).Wake()
 	}
 	if crowded || c.publisher.Ahead() {
 		c.link.MayWait()

@@ -54,8 +54,16 @@ type sharedDelivery struct {
 	declared bool
 }
 
-// Wake implements broker.Waker. It starts the writer unless it is running.
+// Wake implements broker.Waker. It has the writer look for deliveries and replies.
 func (c *conn) Wake() {
+	c.worth.Store(true)
+	(*replier)(c).Wake()
+}
+
+// replier is a connection whose Wake is for replies alone.
+type replier conn
+
+func (c *replier) Wake() {
 	if c.adapted != nil {
 		c.adapted.waker.Wake()
 	} else {
@@ -83,8 +91,10 @@ func (c *conn) Turn() (more, over bool) {
 	g.Out = c.takeReplies(g.Out)
 	if over = c.over; over && c.greeted {
 		g.Out = append(g.Out, c.farewell...)
-	} else if !over && c.Holding == 0 {
-		c.pull(t, len(t.pulled))
+	} else if !over && c.Holding == 0 && c.worth.Swap(false) {
+		if c.pull(t, len(t.pulled)); t.changed {
+			c.worth.Store(true)
+		}
 	}
 	s.mu.Unlock()
 

@@ -22,9 +22,7 @@ import (
 )
 
 const (
-	// linger is how long a client has to close once it has had the last words,
-	// and lastWords how long those may wait on the disk or on the client.
-	linger    = time.Second
+	// lastWords is how long a connection's last words may wait on the disk or on the client.
 	lastWords = 30 * time.Second
 	// minBeat is the shortest interval of heart-beats, either way.
 	minBeat = 100 * time.Millisecond
@@ -125,9 +123,7 @@ func (c *conn) read() {
 
 	defer time.AfterFunc(lastWords, c.hangUp).Stop()
 	<-c.finished
-	c.link.SetReadDeadline(time.Now().Add(linger))
-	for c.link.Receive(func([]byte) {}) == nil { //nolint:revive // until the peer has read the last words, and closes
-	}
+	c.link.Drain()
 }
 
 // hangUp closes the link, and ends the writer even if replies wait for the disk.

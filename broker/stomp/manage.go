@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"weir/broker/front"
+	"weir/broker/transport"
 )
 
 // name returns what the client is listed as.
@@ -69,5 +70,5 @@ func (srv *Server) Disconnect(id string) bool {
 // Revoke implements auth.Holder. It is no failed attempt at what the client holds.
 func (c *conn) Revoke(cause error) {
 	c.end(mistake{error: cause}, "")
-	time.AfterFunc(linger, c.hangUp)
+	time.AfterFunc(transport.Linger, c.hangUp)
 }

@@ -76,6 +76,6 @@ func (srv *Server) Serve(link *transport.Conn, door *auth.Door) {
 func (srv *Server) Close() {
 	srv.conns.Close(func(c *conn) {
 		c.end(errStopping, "")
-		time.AfterFunc(linger, c.hangUp)
+		time.AfterFunc(transport.Linger, c.hangUp)
 	})
 }

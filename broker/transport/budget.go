@@ -136,11 +136,10 @@ func (s *socket) Close() error {
 		b.set(s, 0, 0)
 		b.mu.Unlock()
 	}
-	err := s.TCPConn.Close()
-	if reader := s.reader.Load(); reader != nil {
-		reader.wake()
+	if s.own != nil {
+		return s.own.close()
 	}
-	return err
+	return s.TCPConn.Close()
 }
 
 // Settle counts a connection whose client is about to say who it is, or refuses it.

@@ -1,6 +1,7 @@
 package transport
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"errors"
@@ -42,7 +43,7 @@ type Conn struct {
 	peer   Peer      // in place of all those
 
 	writer pump
-	polled *polled // while that is the reader, and then Receive does not wait
+	polled *polled // the reader, if the socket is a Loop's
 
 	borrowed   *buffer
 	filled     int
@@ -58,7 +59,7 @@ type socket struct {
 	raw     syscall.RawConn
 	noWait  bool
 	traffic *atomic.Int64
-	reader  atomic.Pointer[pump] // which Close must wake
+	own     *descriptor // unless it is nil, it has taken over from TCPConn
 	account
 }
 
@@ -85,6 +86,10 @@ func (s *socket) Read(p []byte) (n int, err error) {
 }
 
 func (s *socket) Write(p []byte) (int, error) {
+	if s.own != nil {
+		w := writing{parts: [][]byte{p}}
+		return len(p), cmp.Or(s.raw.Write(w.write), w.err)
+	}
 	n, err := s.TCPConn.Write(p)
 	return s.count(n), err
 }
@@ -148,7 +153,7 @@ func (c *Conn) readSocket(fd uintptr) bool {
 	}
 	giveBack(buf)
 	if err == syscall.EAGAIN {
-		return c.polled != nil
+		return false
 	}
 	if c.readErr = os.NewSyscallError("read", err); err == nil {
 		c.readErr = io.EOF
@@ -250,7 +255,7 @@ func (c *Conn) CloseWrite() {
 	case c.tls != nil:
 		_ = c.tls.CloseWrite()
 	}
-	_ = c.socket.CloseWrite()
+	_ = c.socket.raw.Control(func(fd uintptr) { _ = syscall.Shutdown(int(fd), syscall.SHUT_WR) })
 }
 
 // Close ends the connection, and any Receive or Send under way.

@@ -1,10 +1,13 @@
 package transport
 
 import (
-	"net"
+	"cmp"
+	"errors"
+	"os"
 	"sync"
-	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // copyLimit is the size from which a body is cheaper to point to than to copy.
@@ -21,14 +24,15 @@ type Gather struct {
 	// Small is set if the turn should take no more than SmallTurn, as many writers are waiting for their readers.
 	Small bool
 
-	conn   *Conn
-	bodies int // the bytes that parts points to
-	buf    *buffer
-	small  *smallBuffer
-	parts  net.Buffers
-	taken  int // the bytes of Out that parts has
-	err    error
-	try    func(fd uintptr) bool // kept, as making it would allocate
+	conn    *Conn
+	bodies  int // the bytes that parts points to
+	buf     *buffer
+	small   *smallBuffer
+	parts   [][]byte
+	taken   int // the bytes of Out that parts has
+	err     error
+	writing writing
+	write   func(fd uintptr) bool // its method: kept, as making it would allocate
 }
 
 type smallBuffer = [SmallTurn * 5 / 4]byte
@@ -37,7 +41,7 @@ var smallBuffers = sync.Pool{New: func() any { return new(smallBuffer) }}
 
 var gathers = sync.Pool{New: func() any {
 	g := new(Gather)
-	g.try = g.tryWrite
+	g.write = g.writing.write
 	return g
 }}
 
@@ -84,22 +88,17 @@ func (g *Gather) flush() {
 	if len(g.Out) > g.taken {
 		g.parts = append(g.parts, g.Out[g.taken:])
 	}
-	if w := &g.conn.writer; len(g.parts) > 0 && w.onLoop() {
-		if len(g.parts) == 1 && len(g.parts[0]) <= lightTurn && g.err == nil {
-			_ = g.conn.socket.raw.Write(g.try) // an error will meet the write that waits
-		}
-		if len(g.parts) > 0 {
-			w.leave()
-		}
+	if len(g.Out)+g.bodies > lightTurn {
+		g.conn.writer.leave()
 	}
 	if g.bodies > bufferSize {
 		g.conn.wroteLarge = true
 		g.conn.socket.holdWrite(g.bodies)
 		defer g.conn.socket.holdWrite(0)
 	}
-	if c, parts := g.conn, g.parts; len(parts) > 1 && c.ws == nil && c.tls == nil && g.err == nil {
-		_, g.err = g.parts.WriteTo(c.socket.TCPConn)
-		g.parts = parts
+	if c, parts := g.conn, g.parts; len(parts) > 0 && c.ws == nil && c.tls == nil && g.err == nil {
+		g.writing = writing{parts: parts, on: &c.writer}
+		g.err = cmp.Or(c.socket.raw.Write(g.write), g.writing.err)
 	} else {
 		for i := 0; i < len(parts) && g.err == nil; i++ {
 			g.err = c.Send(parts[i])
@@ -109,11 +108,39 @@ func (g *Gather) flush() {
 	g.Out, g.parts, g.taken, g.bodies = g.Out[:0], g.parts[:0], 0, 0
 }
 
-// tryWrite writes as much of the one part as the socket takes at once.
-func (g *Gather) tryWrite(fd uintptr) bool {
-	n, _ := syscall.Write(int(fd), g.parts[0])
-	if g.parts[0] = g.parts[0][max(n, 0):]; len(g.parts[0]) == 0 {
-		g.parts[0], g.parts = nil, g.parts[:0]
+// writing is a write under way on a plain socket.
+type writing struct {
+	parts [][]byte
+	on    *pump // or nil
+	err   error
+}
+
+// write writes what the socket takes, and reports whether that is the end.
+func (w *writing) write(fd uintptr) bool {
+	for len(w.parts) > 0 {
+		var n int
+		var err error
+		if len(w.parts) == 1 {
+			n, err = unix.Write(int(fd), w.parts[0])
+		} else {
+			n, err = unix.Writev(int(fd), w.parts)
+		}
+		switch {
+		case errors.Is(err, unix.EAGAIN):
+			if w.on != nil {
+				w.on.leave()
+			}
+			return false
+		case err != nil && !errors.Is(err, unix.EINTR):
+			w.err = os.NewSyscallError("write", err)
+			return true
+		}
+		for n = max(n, 0); len(w.parts) > 0 && n >= len(w.parts[0]); w.parts = w.parts[1:] {
+			n -= len(w.parts[0])
+		}
+		if n > 0 {
+			w.parts[0] = w.parts[0][n:]
+		}
 	}
 	return true
 }
@@ -130,7 +157,7 @@ func (g *Gather) Finish() error {
 	if b := g.conn.socket.budget; b != nil {
 		b.writers.Add(-1)
 	}
-	*g = Gather{parts: g.parts, try: g.try}
+	*g = Gather{parts: g.parts, write: g.write}
 	gathers.Put(g)
 	return err
 }

@@ -154,6 +154,9 @@ func (a *acceptor) Accept() (net.Conn, error) {
 		if err == nil {
 			conn, err = newSocket(tcp)
 		}
+		if opts := &a.owner.opts; err == nil && opts.Loop != nil && opts.Endpoint.Scheme == "mqtt" {
+			opts.Loop.adopt(conn)
+		}
 		if err == nil && budget != nil {
 			budget.open(conn)
 		}

@@ -1,6 +1,8 @@
 package transport
 
 import (
+	"cmp"
+	"net"
 	"os"
 	"runtime"
 	"sync"
@@ -13,8 +15,12 @@ import (
 	"weir/internal/ring"
 )
 
-// longestTurn is how long a turn may hold the loop, give or take as much again.
-const longestTurn = 20 * time.Millisecond
+const (
+	// longestTurn is how long a turn may hold the loop, give or take as much again.
+	longestTurn = 20 * time.Millisecond
+	// busyRound is the turns from which muting the bell saves more than it costs.
+	busyRound = 4
+)
 
 // Loop takes the light turns of plain TCP connections, one after another, on
 // one goroutine. A connection then needs no goroutine of its own, a small
@@ -25,16 +31,19 @@ const longestTurn = 20 * time.Millisecond
 // One that takes long unawares, as when the log is blocked, is made to.
 type Loop struct {
 	current atomic.Pointer[pump] // whose turn it is
+	round   atomic.Int32         // the turns that are left before the next poll
 
-	// epoll is itself watched by Go's poller, so that the loop waits as any goroutine does.
-	epoll *os.File
-	raw   syscall.RawConn
+	// The loop waits as any goroutine does, for bell: an epoll that holds the
+	// sockets' one, and that is muted while the loop is busy.
+	sockets int
+	bell    *os.File
+	raw     syscall.RawConn
 
 	mu      sync.Mutex
-	watched map[int32]*polled
+	watched map[int32]*descriptor
 	due     ring.Ring[*pump]
 	asleep  bool
-	roused  bool // epoll has a deadline
+	roused  bool // bell has a deadline
 	closed  bool
 	// minder runs while minding, and compares turns with what it saw last.
 	minder      *time.Timer
@@ -42,56 +51,56 @@ type Loop struct {
 	turns, seen uint64
 
 	// These belong to the goroutine that is the loop.
-	round  int // the turns that are left before the next poll
-	waited bool
-	events []unix.EpollEvent
-	poll   func(fd uintptr) bool // kept, as making it would allocate
+	waited, muted bool
+	events        []unix.EpollEvent
+	poll          func(fd uintptr) bool // kept, as making it would allocate
 }
 
 // NewLoop starts one.
 func NewLoop() (*Loop, error) {
-	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return nil, os.NewSyscallError("epoll_create1", err)
+	sockets, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	bell, bellErr := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err = cmp.Or(err, bellErr, unix.SetNonblock(bell, true), unix.EpollCtl(bell, unix.EPOLL_CTL_ADD, sockets, &unix.EpollEvent{Events: unix.EPOLLIN})); err != nil {
+		_, _ = unix.Close(sockets), unix.Close(bell)
+		return nil, os.NewSyscallError("epoll", err)
 	}
-	_ = unix.SetNonblock(fd, true) // it cannot fail on a new descriptor
-	l := &Loop{epoll: os.NewFile(uintptr(fd), "epoll"), watched: map[int32]*polled{}, events: make([]unix.EpollEvent, 1024)}
+	l := &Loop{sockets: sockets, bell: os.NewFile(uintptr(bell), "epoll"), watched: map[int32]*descriptor{}, events: make([]unix.EpollEvent, 256)}
 	l.poll, l.minder = l.collect, time.AfterFunc(time.Hour, l.mind)
 	l.minder.Stop()
-	l.raw, _ = l.epoll.SyscallConn() // nor this on an open file
+	l.raw, _ = l.bell.SyscallConn() // it cannot fail on an open file
 	go l.run()
 	return l, nil
 }
 
-// Close ends the loop. Call it once the readers of its connections have ended.
-func (l *Loop) Close() { _ = l.epoll.Close() }
-
-func (l *Loop) watch(p *polled) (err error) {
-	closed := p.conn.socket.raw.Control(func(fd uintptr) {
-		p.fd, err = int32(fd), os.ErrClosed
-		l.mu.Lock()
-		l.watched[p.fd] = p
-		l.mu.Unlock()
-		p.conn.socket.reader.Store(&p.pump)
-		_ = l.raw.Control(func(epoll uintptr) { // err stands otherwise
-			err = unix.EpollCtl(int(epoll), unix.EPOLL_CTL_ADD, int(fd), &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLRDHUP | unix.EPOLLET, Fd: p.fd})
-		})
-	})
-	if closed != nil {
-		return closed
-	} else if err != nil {
-		l.forget(p)
-	}
-	return err
+// Close ends the loop. Call it once its listeners, and the readers of its connections, have ended.
+func (l *Loop) Close() {
+	_ = l.bell.Close() // which waits for any poll under way
+	_ = unix.Close(l.sockets)
 }
 
-// forget drops a reader. The kernel drops its socket when that is closed.
-func (l *Loop) forget(p *polled) {
+// adopt takes a new socket from Go's poller, unless that fails.
+func (l *Loop) adopt(s *socket) {
+	d, err := &descriptor{loop: l}, net.ErrClosed
+	if _ = s.raw.Control(func(fd uintptr) { d.fd, err = unix.FcntlInt(fd, unix.F_DUPFD_CLOEXEC, 0) }); err != nil {
+		return
+	}
+	l.mu.Lock()
+	l.watched[int32(d.fd)] = d
+	l.mu.Unlock()
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: int32(d.fd)}
+	if unix.EpollCtl(l.sockets, unix.EPOLL_CTL_ADD, d.fd, &event) != nil {
+		_ = d.close()
+		return
+	}
+	_ = s.TCPConn.Close()
+	s.own, s.raw = d, d
+}
+
+// forget drops a socket that is about to be closed, at which the kernel drops it too.
+func (l *Loop) forget(fd int) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.watched[p.fd] == p {
-		delete(l.watched, p.fd)
-	}
+	delete(l.watched, int32(fd))
 }
 
 func (l *Loop) post(p *pump) {
@@ -103,16 +112,16 @@ func (l *Loop) post(p *pump) {
 	}
 	if l.due.Push(p); l.asleep {
 		l.asleep, l.roused = false, true
-		_ = l.epoll.SetReadDeadline(time.Unix(0, 1)) // which wakes it with no system call
+		_ = l.bell.SetReadDeadline(time.Unix(0, 1)) // which wakes it with no system call
 	}
 }
 
 func (l *Loop) run() {
 	for {
-		for l.round == 0 {
-			l.round = l.await()
+		for l.round.Load() == 0 {
+			l.round.Store(int32(l.await()))
 		}
-		if l.round < 0 {
+		if l.round.Add(-1) < 0 {
 			return
 		}
 		l.mu.Lock()
@@ -122,7 +131,6 @@ func (l *Loop) run() {
 			l.minder.Reset(longestTurn)
 		}
 		l.mu.Unlock()
-		l.round--
 		l.current.Store(p)
 		switch due, left := p.turn(); {
 		case left && due:
@@ -147,7 +155,7 @@ func (l *Loop) await() int {
 	defer l.mu.Unlock()
 	if l.asleep = false; l.roused {
 		l.roused = false
-		_ = l.epoll.SetReadDeadline(time.Time{}) // or it is closed, which the next poll finds
+		_ = l.bell.SetReadDeadline(time.Time{}) // or it is closed, which the next poll finds
 	} else if err != nil {
 		for l.closed = true; l.due.Len() > 0; {
 			go l.due.Pop().run()
@@ -158,23 +166,37 @@ func (l *Loop) await() int {
 }
 
 // collect makes the readers of the sockets that have news due, and reports whether anything is.
-func (l *Loop) collect(fd uintptr) bool {
-	n, _ := unix.EpollWait(int(fd), l.events, 0) // it does not wait, so no signal ends it
+func (l *Loop) collect(bell uintptr) bool {
+	n, _ := unix.EpollWait(l.sockets, l.events, 0) // it does not wait, so no signal ends it
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for _, event := range l.events[:max(n, 0)] {
-		if p := l.watched[event.Fd]; p != nil {
-			if event.Events != unix.EPOLLIN {
-				p.ending.Store(true)
-			}
-			if p.claim() {
-				l.due.Push(&p.pump)
-			}
+		if d := l.watched[event.Fd]; d != nil {
+			l.notify(d, event.Events)
 		}
 	}
 	l.asleep = l.due.Len() == 0 && n < len(l.events)
 	l.waited = l.waited || l.asleep
+	if mute := !l.asleep && (l.muted || l.due.Len() >= busyRound); mute != l.muted {
+		rings := unix.EpollEvent{Events: unix.EPOLLIN}
+		if l.muted = mute; mute {
+			rings.Events = 0
+		}
+		_ = unix.EpollCtl(int(bell), unix.EPOLL_CTL_MOD, l.sockets, &rings) // it needs no memory, so it cannot fail
+	}
 	return !l.asleep
+}
+
+func (l *Loop) notify(d *descriptor, events uint32) {
+	if events != unix.EPOLLIN {
+		d.wakeWrite()
+	}
+	if events&^(unix.EPOLLIN|unix.EPOLLOUT) != 0 {
+		d.ending.Store(true)
+	}
+	if p := d.reader.Load(); p != nil && events != unix.EPOLLOUT && p.claim() {
+		l.due.Push(&p.pump)
+	}
 }
 
 // mind takes the loop from a turn that has held it since the last look.

@@ -2,13 +2,13 @@
 
 package transport
 
-import (
-	"errors"
-	"sync/atomic"
-)
+import "sync/atomic"
 
 // Loop needs epoll. Here each connection has a goroutine instead.
-type Loop struct{ current atomic.Pointer[pump] }
+type Loop struct {
+	current atomic.Pointer[pump]
+	round   atomic.Int32
+}
 
 // NewLoop returns nil.
 func NewLoop() (*Loop, error) { return nil, nil }
@@ -16,7 +16,7 @@ func NewLoop() (*Loop, error) { return nil, nil }
 // Close does nothing.
 func (*Loop) Close() {}
 
-func (*Loop) watch(*polled) error { return errors.ErrUnsupported }
-func (*Loop) forget(*polled)      {}
-func (*Loop) post(p *pump)        { go p.run() }
-func (*Loop) run()                {}
+func (*Loop) adopt(*socket) {}
+func (*Loop) forget(int)    {}
+func (*Loop) post(p *pump)  { go p.run() }
+func (*Loop) run()          {}

@@ -82,7 +82,7 @@ func TestReplay(t *testing.T) {
 	expect(t, true, "^jobs weld\n$", "", "sub", config, "-n1", "$share/jobs/jobs")
 	expect(t, true, "^1 message put back", "", "replay", config, "jobs", "--since", "5m")
 	expect(t, true, "^jobs weld\n$", "", "sub", config, "-n1", "$share/jobs/jobs")
-	expect(t, false, `no queue "other" with a retention time`, "", "replay", config, "other", "--since", "5m")
+	expect(t, false, `no such queue as "other"`, "", "replay", config, "other", "--since", "5m")
 }
 
 func TestMistypedCommandsFailAndSayWhy(t *testing.T) {

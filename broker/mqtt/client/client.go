@@ -143,6 +143,17 @@ func (c *Conn) Read() (whole []byte, err error) {
 	return whole, cmp.Or(err, readErr)
 }
 
+// lend is Read for a caller that keeps nothing. Use may be called many times.
+func (c *Conn) lend(use func(whole []byte)) (err error) {
+	if early := c.early; len(early) > 0 || c.earlyErr != nil {
+		c.early = nil
+		use(early)
+		return c.earlyErr
+	}
+	readErr := c.link.Receive(func(data []byte) { err = c.in.Lend(data, use) })
+	return cmp.Or(err, readErr)
+}
+
 // Midway reports whether the last Read ended inside a packet.
 func (c *Conn) Midway() bool { return c.in.Midway() }
 

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -25,7 +26,7 @@ type SessionOptions struct {
 	// Window limits the unanswered messages; the server may limit them further.
 	Window    int
 	KeepAlive time.Duration
-	// Message takes a delivery, which is acknowledged unless it returns an error.
+	// Message takes a delivery, which is valid during the call, and acknowledged unless it returns an error.
 	Message func(*wire.Message) error
 	// Idle is called after each batch of deliveries, before they are acknowledged.
 	Idle func() error
@@ -180,14 +181,21 @@ func (s *Session) await(unanswered int) error {
 func (s *Session) read() {
 	var replies []byte
 	var err error
-	for answered := uint64(0); err == nil; {
-		whole, readErr := s.conn.Read()
-		s.batch.Lock()
-		for replies = replies[:0]; len(whole) > 0 && err == nil && !s.closed; {
+	var answered uint64
+	var locked bool
+	use := func(whole []byte) {
+		if !locked {
+			s.batch.Lock()
+		}
+		for locked = true; len(whole) > 0 && err == nil && !s.closed; {
 			var f wire.Frame
 			f, whole = wire.Next(whole)
 			replies, err = s.handle(f, replies, &answered)
 		}
+	}
+	for ; err == nil; replies, locked = replies[:0], false {
+		readErr := s.conn.lend(use)
+		use(nil)
 		var idleErr error
 		if s.opts.Idle != nil {
 			idleErr = s.opts.Idle()
@@ -230,6 +238,7 @@ func (s *Session) handle(f wire.Frame, replies []byte, answered *uint64) ([]byte
 		}
 		return replies, err
 	}
+	f.Body = slices.Clone(f.Body)
 	p, err := wire.Decode(f, v)
 	switch {
 	case err != nil:

@@ -143,3 +143,32 @@ func (a *Assembler) Feed(data []byte) (whole []byte, publishes int, err error) {
 	}
 	return whole[:end], publishes, err
 }
+
+// Lend is Feed for a caller that keeps nothing, and so needs no copy of the
+// packets that have come in one piece.
+func (a *Assembler) Lend(data []byte, use func(whole []byte)) (err error) {
+	for len(data) > 0 && err == nil {
+		take := min(len(data), max(1, a.skip, a.need-len(a.partial)))
+		if !a.Midway() {
+			end := a.wholePrefix(data)
+			use(data[:end])
+			data, take = data[end:], len(data)-end
+		}
+		var whole []byte
+		whole, _, err = a.Feed(data[:take])
+		use(whole)
+		data = data[take:]
+	}
+	return err
+}
+
+func (a *Assembler) wholePrefix(data []byte) (end int) {
+	for end < len(data) {
+		length, n := varint(data[end+1:])
+		if n <= 0 || 1+n+length > min(a.Limit, len(data)-end) {
+			break
+		}
+		end += 1 + n + length
+	}
+	return end
+}

@@ -172,15 +172,16 @@ func TestAssemblerIsIndifferentToHowTheStreamIsCut(t *testing.T) {
 		}
 		in, count := wire.Assembler{Limit: 1 << 20}, 0
 		var kept [][]byte
+		lender, lent := in, []byte(nil)
 		for rest := stream; len(rest) > 0; {
 			n := min(len(rest), rapid.IntRange(1, 30000).Draw(t, "read"))
 			whole, publishes, err := in.Feed(rest[:n])
-			if err != nil {
+			if err = errors.Join(err, lender.Lend(rest[:n], func(whole []byte) { lent = append(lent, whole...) })); err != nil {
 				t.Fatal(err)
 			}
 			kept, count, rest = append(kept, whole), count+publishes, rest[n:]
 		}
-		if got = bytes.Join(kept, nil); !bytes.Equal(got, stream) || count != len(sizes) {
+		if got = bytes.Join(kept, nil); !bytes.Equal(got, stream) || !bytes.Equal(lent, stream) || count != len(sizes) {
 			t.Fatalf("got %d bytes and %d packets, want %d and %d", len(got), count, len(stream), len(sizes))
 		}
 	})
