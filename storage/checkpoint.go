@@ -141,7 +141,13 @@ func (s *Store) tidyState() error {
 	if !worth || size == s.rewritten || s.needSpace(s.stateLive+2*memTableSize) != nil {
 		return nil
 	}
-	err := s.healing(func() error { return s.state.rewrite(false) })
+	err := s.healing(func() error {
+		live, err := s.state.rewrite(false)
+		if err == nil {
+			s.stateLive = live
+		}
+		return err
+	})
 	s.rewritten = s.state.size.Load()
 	if err != nil {
 		return fmt.Errorf("rewriting the state database: %w", err)

@@ -232,14 +232,15 @@ func (s *Store) rebuildState(cause error) error {
 	}
 	if opened && cause != nil && s.serving && !s.mirror.sound { // the database has more than the mirror, but for that
 		s.reportDamage("records of the state database are lost (%v)", cause)
-		return s.state.rewrite(true)
+		_, err := s.state.rewrite(true)
+		return err
 	}
 	retire := os.RemoveAll
 	if cause != nil {
 		retire = s.setAside
 	}
 	err := s.state.replace(retire, func(to database) (err error) {
-		lost, err = s.mirror.replay(func(records []broker.Record) error { return load(to, records) })
+		lost, err = s.mirror.replay(func(records []broker.Record) error { return s.state.load(to, records) })
 		if errors.Is(err, errDamaged) { // there is none
 			lost, err = 1, nil
 		}

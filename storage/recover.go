@@ -47,7 +47,7 @@ func (s *Store) recover() error {
 
 func (s *Store) openState() error {
 	const minValueLog = 32 << 20
-	s.state = &stateDB{root: s.path(stateDir), valueLogSize: max(minValueLog, s.opts.MaxMessage+2<<20)}
+	s.state = &stateDB{root: s.path(stateDir), needSpace: s.needSpace, valueLogSize: max(minValueLog, s.opts.MaxMessage+2<<20)}
 	// Opening turns a write-ahead log that a crash left into a table.
 	var logged int64
 	logs, _ := filepath.Glob(s.path(stateDir, "*", "*"+walExt)) // the pattern is valid

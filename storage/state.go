@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -22,6 +23,7 @@ import (
 type stateDB struct {
 	root         string
 	valueLogSize int64
+	needSpace    func(int64) error
 	size         atomic.Int64 // on disk
 	touched      atomic.Int64 // mapped bytes since they were last released
 
@@ -116,18 +118,35 @@ func (d *stateDB) replace(retire func(dir string) error, fill func(database) err
 	return err
 }
 
-// rewrite copies what is live to a new generation. No write may run beside it.
-// A damaged value is an error, unless it is to be left out.
-func (d *stateDB) rewrite(despiteDamage bool) error {
-	return d.replace(os.RemoveAll, func(to database) error {
-		return d.batches(despiteDamage, func(batch []broker.Record) error { return load(to, batch) })
+// rewrite copies what is live to a new generation, and returns its size. No write
+// may run beside it. A damaged value is an error, unless it is to be left out.
+func (d *stateDB) rewrite(despiteDamage bool) (live int64, err error) {
+	err = d.replace(os.RemoveAll, func(to database) error {
+		return d.batches(despiteDamage, func(batch []broker.Record) error {
+			live += liveSize(batch)
+			return d.load(to, batch)
+		})
 	})
+	return live, err
 }
 
 // load writes records to a generation that is being filled.
-func load(to database, records []broker.Record) error {
+func (d *stateDB) load(to database, records []broker.Record) error {
+	if err := d.needSpace(liveSize(records) + 2*memTableSize); err != nil {
+		return err
+	}
 	defer func() { findMappings(to.Opts().Dir, tableExt, vlogExt).release() }()
 	return putAll(to, records)
+}
+
+// liveSize returns about what records take in the database, leaving out deletions.
+func liveSize(records []broker.Record) (size int64) {
+	for _, r := range records {
+		if r.Value != nil {
+			size += overlaySize(r.Key, r.Value) + 4
+		}
+	}
+	return size
 }
 
 func lostValue(key string) error { return fmt.Errorf("%w: the value of %.200q", errDamaged, key[1:]) }
@@ -194,18 +213,24 @@ func (d *stateDB) write(records []broker.Record) error {
 	return err
 }
 
-// growth returns how much the live data would grow by records.
-func (d *stateDB) growth(records []broker.Record) (growth int64) {
+// growth returns about how much the live data would grow by records. Looking a
+// key up costs by the number of tables, so of many small ones it takes a sample.
+func (d *stateDB) growth(records []broker.Record) int64 {
+	const sample = 128
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	txn := d.db.NewTransaction(false)
 	defer txn.Discard()
+	growth, oneIn := liveSize(records), 1+int64(len(records)/sample)
 	for _, r := range records {
-		if old, err := txn.Get([]byte(r.Key)); err == nil {
-			growth -= overlaySize(r.Key, nil) + old.ValueSize()
+		weight := oneIn
+		if len(r.Value) >= valueThreshold {
+			weight = 1
+		} else if rand.Int64N(oneIn) > 0 {
+			continue
 		}
-		if r.Value != nil {
-			growth += overlaySize(r.Key, r.Value) + 4
+		if old, err := txn.Get([]byte(r.Key)); err == nil {
+			growth -= weight * (overlaySize(r.Key, nil) + old.ValueSize())
 		}
 	}
 	return growth

@@ -86,7 +86,7 @@ type Store struct {
 	reclaimMu sync.Mutex
 
 	checkpointMu  sync.Mutex
-	stateLive     int64 // the size of what the state database holds
+	stateLive     int64 // about the size of what the state database holds
 	rewritten     int64 // its size on disk after its last rewrite
 	mirror        mirror
 	mirrorChecked bool

@@ -13,10 +13,12 @@ import (
 )
 
 const (
-	// maxNewcomers is how many connections may have yet to say who they are. More
+	// Connections that have yet to say who they are may take the places that are
+	// free, a handshake counting as several, and spareNewcomers in any case. More
 	// wait in the kernel, unless one has been silent, or slow, for so long.
-	maxNewcomers   = 512
-	silentNewcomer = 250 * time.Millisecond
+	spareNewcomers  = 512
+	handshakePlaces = 4
+	silentNewcomer  = time.Second
 	slowNewcomer   = 3 * time.Second
 
 	// A connection may hold smallHold outside the budget. While that is spent,
@@ -86,12 +88,12 @@ func (b *Budget) warn(text string, s *socket) {
 	}
 }
 
-// makeWay waits until there is room for a newcomer.
-func (b *Budget) makeWay(ctx context.Context) {
+// makeWay waits until there is room for a newcomer that counts as so many.
+func (b *Budget) makeWay(ctx context.Context, places int) {
 	for ctx.Err() == nil {
 		var idler *socket
 		b.mu.Lock()
-		full := b.newcomers.Len() >= min(maxNewcomers, b.most/4+1)
+		full := b.newcomers.Len() >= max((b.most-b.settled)/places, min(spareNewcomers, b.most/4+1))
 		for e := b.newcomers.Front(); full && e != nil && idler == nil && time.Since(e.Value.(*socket).since) > silentNewcomer; e = e.Next() {
 			if s := e.Value.(*socket); s.silent() || time.Since(s.since) > slowNewcomer {
 				idler = s

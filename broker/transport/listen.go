@@ -146,8 +146,10 @@ type acceptor struct {
 func (a *acceptor) Accept() (net.Conn, error) {
 	for {
 		budget := a.owner.opts.Budget
-		if budget != nil {
-			budget.makeWay(a.owner.closing)
+		if budget != nil && a.owner.opts.Endpoint.Scheme == "mqtt" {
+			budget.makeWay(a.owner.closing, 1)
+		} else if budget != nil {
+			budget.makeWay(a.owner.closing, handshakePlaces)
 		}
 		tcp, err := a.owner.tcp.AcceptTCP()
 		var conn *socket
