@@ -2,7 +2,9 @@ package storage
 
 import (
 	"encoding/binary"
+	"runtime"
 	"slices"
+	"sync"
 
 	"github.com/klauspost/compress/s2"
 
@@ -31,13 +33,23 @@ func (e *encoder) encode(c *broker.Commit, named func(*broker.Change) bool) ([]b
 	}
 	h.records = e.flush(len(c.Records))
 	e.offsets = append(e.offsets[:0], 0)
-	first := 0
-	for i, m := range c.Messages {
+	for _, m := range c.Messages {
 		h.messageBytes += m.Size()
 		e.offsets = append(e.offsets, h.messageBytes)
-		if e.plain = m.Append(e.plain); len(e.plain) >= blockSize || i == len(c.Messages)-1 {
-			h.blocks, first = append(h.blocks, e.flush(i+1-first)), i+1
+	}
+	// Compression is most of a large commit's time, and its publishers wait: another core takes half.
+	if half, _ := slices.BinarySearch(e.offsets, h.messageBytes/2); h.messageBytes > 4*blockSize && half < len(c.Messages) && runtime.GOMAXPROCS(0) > 1 {
+		other := helpers.Get().(*encoder)
+		other.chunk, other.head.blocks = other.chunk[:0], other.head.blocks[:0]
+		var helping sync.WaitGroup
+		helping.Go(func() { other.appendBlocks(c.Messages[half:]) })
+		e.appendBlocks(c.Messages[:half])
+		helping.Wait()
+		if e.chunk, h.blocks = append(e.chunk, other.chunk...), append(h.blocks, other.head.blocks...); cap(other.chunk) <= keptBuffer {
+			helpers.Put(other)
 		}
+	} else {
+		e.appendBlocks(c.Messages)
 	}
 	e.divide(c)
 	for i := range c.Queues {
@@ -61,6 +73,17 @@ func (e *encoder) encode(c *broker.Commit, named func(*broker.Change) bool) ([]b
 		e.chunk, e.plain = nil, nil
 	}
 	return chunk, h
+}
+
+var helpers = sync.Pool{New: func() any { return new(encoder) }}
+
+func (e *encoder) appendBlocks(messages []*broker.Message) {
+	first := 0
+	for i, m := range messages {
+		if e.plain = m.Append(e.plain); len(e.plain) >= blockSize || i == len(messages)-1 {
+			e.head.blocks, first = append(e.head.blocks, e.flush(i+1-first)), i+1
+		}
+	}
 }
 
 // divide fills shares, from offsets.

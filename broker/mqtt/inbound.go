@@ -11,6 +11,7 @@ import (
 	"weir/broker"
 	"weir/broker/front"
 	"weir/broker/mqtt/wire"
+	"weir/broker/transport"
 )
 
 // stallCheck is how often a refused 3.x publisher looks for room.
@@ -35,7 +36,10 @@ func (c *conn) handle() (err error) {
 	c.whole = nil
 	b := batches.Get().(*batch)
 	b.messages, b.pinned = make([]broker.Message, 0, c.publishes), cap(whole)
-	for len(whole) > 0 && err == nil {
+	for packets := 0; len(whole) > 0 && err == nil; packets++ {
+		if packets == transport.LightPackets {
+			c.link.MayWait()
+		}
 		var f wire.Frame
 		switch f, whole = wire.Next(whole); {
 		case c.session == nil:

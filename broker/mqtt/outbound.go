@@ -98,8 +98,9 @@ func (c *conn) Turn() (more, over bool) {
 	}
 	s.mu.Unlock()
 
+	var m wire.Message
 	for i := range t.count {
-		m := c.packet(&t.pulled[i], t.ids[i], t.now)
+		fill(&m, &t.pulled[i], t.ids[i], t.now)
 		c.outAliases.Shorten(&m, c.maxPacket)
 		g.Out = m.AppendHeader(g.Out, c.version)
 		g.Body(m.Payload)
@@ -115,13 +116,12 @@ func (c *conn) Turn() (more, over bool) {
 	return more, over
 }
 
-func (c *conn) packet(d *broker.Delivery, id uint16, now int64) wire.Message {
-	qos := d.QoS()
-	return wire.Message{
-		Topic: d.Msg.Topic, Payload: d.Msg.Payload, Props: d.Msg.Props, SubscriptionIDs: d.Grant.Tags,
-		Expiry: d.Msg.TTL(now), // [MQTT-3.3.2-6]
-		ID:     id, QoS: qos, Retain: d.Retain(), Dup: d.Again && qos > 0,
-	}
+// fill makes m a delivery's PUBLISH, field by field: copying a whole one would be a tenth of a delivery's cost.
+func fill(m *wire.Message, d *broker.Delivery, id uint16, now int64) {
+	m.Topic, m.Payload, m.Props, m.SubscriptionIDs = d.Msg.Topic, d.Msg.Payload, d.Msg.Props, d.Grant.Tags
+	m.Expiry = d.Msg.TTL(now) // [MQTT-3.3.2-6]
+	m.ID, m.Alias, m.QoS, m.Retain = id, 0, d.QoS(), d.Retain()
+	m.Dup = d.Again && m.QoS > 0
 }
 
 // pull fills a turn from the session's queue and its groups, which take turns
@@ -155,7 +155,8 @@ func (c *conn) pullFrom(tx *broker.Tx, t *turn, from *broker.Consumer, sh *share
 	pulled := tx.Pull(from, credit, t.pulled[:0:t.most])
 	t.from, t.changed = from, t.changed || len(pulled) > 0
 	c.starved = c.starved || !tx.Idle(from)
-	for _, d := range pulled {
+	for i := range pulled {
+		d := &pulled[i]
 		id := packetID(d.Seq)
 		if d.Denied {
 			c.withdraw(tx, d.Seq)
@@ -165,7 +166,8 @@ func (c *conn) pullFrom(tx *broker.Tx, t *turn, from *broker.Consumer, sh *share
 			d.Grant, d.Again = sh.grant, false
 		}
 		if c.maxPacket > 0 {
-			if m := c.packet(&d, id, t.now); m.Size(c.version) > c.maxPacket { // [MQTT-3.1.2-25]
+			var m wire.Message
+			if fill(&m, d, id, t.now); m.Size(c.version) > c.maxPacket { // [MQTT-3.1.2-25]
 				if sh != nil && sh.group.declared { // another consumer may take it
 					tx.Reject(from, d.Seq, broker.Rejection{Reason: "it is over an MQTT client's Maximum Packet Size"})
 				} else {
@@ -186,7 +188,9 @@ func (c *conn) pullFrom(tx *broker.Tx, t *turn, from *broker.Consumer, sh *share
 		case sh != nil:
 			id = c.sharedID(sharedDelivery{from, d.Seq, sh.group.declared})
 		}
-		t.pulled[t.count], t.ids[t.count] = d, id
+		if t.ids[t.count] = id; t.count != i {
+			t.pulled[t.count] = *d
+		}
 		t.count++
 	}
 	clear(pulled[t.count:])
@@ -194,7 +198,7 @@ func (c *conn) pullFrom(tx *broker.Tx, t *turn, from *broker.Consumer, sh *share
 
 // atMostOnce returns the terms for a message that its queue does not hold. A
 // group may have taken it before a member with a higher QoS joined.
-func atMostOnce(d broker.Delivery) *broker.Grant {
+func atMostOnce(d *broker.Delivery) *broker.Grant {
 	if d.QoS() == 0 {
 		return d.Grant
 	}

@@ -19,7 +19,7 @@ const (
 	spareNewcomers  = 512
 	handshakePlaces = 4
 	silentNewcomer  = time.Second
-	slowNewcomer   = 3 * time.Second
+	slowNewcomer    = 3 * time.Second
 
 	// A connection may hold smallHold outside the budget. While that is spent,
 	// one that holds more is closed if it moves under leastMoved in a reapInterval.

@@ -24,6 +24,7 @@ type Gather struct {
 	// Small is set if the turn should take no more than SmallTurn, as many writers are waiting for their readers.
 	Small bool
 
+	packets int
 	conn    *Conn
 	bodies  int // the bytes that parts points to
 	buf     *buffer
@@ -76,6 +77,9 @@ func (g *Gather) Body(body []byte) {
 
 // End marks the end of a packet.
 func (g *Gather) End() {
+	if g.packets++; g.packets == LightPackets {
+		g.conn.writer.leave()
+	}
 	if len(g.Out) > bufferSize-2*copyLimit || g.framed() {
 		g.flush()
 	}
@@ -88,7 +92,7 @@ func (g *Gather) flush() {
 	if len(g.Out) > g.taken {
 		g.parts = append(g.parts, g.Out[g.taken:])
 	}
-	if len(g.Out)+g.bodies > lightTurn {
+	if g.bodies > lightBytes {
 		g.conn.writer.leave()
 	}
 	if g.bodies > bufferSize {

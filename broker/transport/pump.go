@@ -2,9 +2,11 @@ package transport
 
 import "sync/atomic"
 
-// lightTurn is the most bytes that a turn moves on the Loop. One with more
-// gets a goroutine, so that large transfers use every core.
-const lightTurn = 16 << 10
+// A turn with more packets or bytes than these leaves the Loop, so that floods use every core.
+const (
+	LightPackets = 128
+	lightBytes   = 512 << 10
+)
 
 // Worker is one direction of a connection.
 type Worker interface {

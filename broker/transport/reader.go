@@ -79,10 +79,7 @@ type polled struct {
 func (p *polled) Turn() (more, over bool) {
 	var size int
 	err := p.conn.Receive(func(data []byte) {
-		if size = len(data); size > lightTurn {
-			p.leave()
-		}
-		if !p.ended {
+		if size = len(data); !p.ended {
 			p.reader.Feed(data)
 		}
 	})
