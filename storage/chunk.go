@@ -17,7 +17,8 @@ import (
 //	frame    magic, number, size, the head's size and checksum, its own checksum
 //	records  the commit's records
 //	blocks   its messages, about blockSize to a block
-//	head     the time, where the other sections are, and each queue's change
+//	groups   if the queues are many, their changes, groupSize to a group
+//	head     the time, where the other sections are, and otherwise those changes
 //
 // Each section is compressed and checked by itself, so that a reader touches
 // only the blocks that it needs, and damage costs only the section that it hits.
@@ -25,6 +26,7 @@ const (
 	chunkMagic = "\xF7wr1"
 	frameSize  = 28
 	blockSize  = 64 << 10
+	groupSize  = 128
 	// keptBuffer is the largest scratch buffer that outlives its use.
 	keptBuffer = 4 << 20
 )
@@ -147,7 +149,8 @@ func readRanges(r *binread.Reader) []seqset.Range {
 	return ranges
 }
 
-// allQueues makes readHead decode every change. No queue has this id.
+// allQueues makes readHead decode every change. No queue has this id, so
+// in a head it stands for a group: its first and last queues, and its section.
 const allQueues = 0
 
 // readHead decodes a chunk's head, with the change of one queue or of allQueues.
@@ -168,17 +171,34 @@ func readHead(chunk []byte, salt uint32, queue uint64) (*head, error) {
 		offset += sections[i].size
 	}
 	h.records, h.blocks = sections[0], sections[1:]
+	err = h.readChanges(&r, queue, func(field []byte) error {
+		r := binread.Reader{Rest: field}
+		first, last, group := r.Uint(), r.Uint(), section{offset, uint32(r.Uint()), uint32(r.Uint()), 1}
+		if offset += group.size; r.Err == nil && (queue == allQueues || first <= queue && queue <= last) {
+			r.Rest, r.Err = group.read(chunk, nil)
+			return h.readChanges(&r, queue, func([]byte) error { return errDamaged })
+		}
+		return r.Err
+	})
+	if err != nil {
+		return nil, fmt.Errorf("%w: %w", errDamaged, err)
+	}
+	return h, nil
+}
+
+func (h *head) readChanges(r *binread.Reader, queue uint64, group func(field []byte) error) error {
 	for len(r.Rest) > 0 && r.Err == nil {
-		if id, field := r.Uint(), r.Bytes(); queue == allQueues || queue == id {
+		switch id, field := r.Uint(), r.Bytes(); {
+		case r.Err != nil:
+		case id == allQueues:
+			r.Err = group(field)
+		case queue == allQueues || queue == id:
 			var c change
 			r.Err = c.read(id, field)
 			h.changes = append(h.changes, c)
 		}
 	}
-	if r.Err != nil {
-		return nil, fmt.Errorf("%w: %w", errDamaged, r.Err)
-	}
-	return h, nil
+	return r.Err
 }
 
 func (c *change) read(id uint64, field []byte) error {

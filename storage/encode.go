@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"encoding/binary"
 	"runtime"
 	"slices"
@@ -120,6 +121,17 @@ func (e *encoder) flush(items int) section {
 }
 
 func (e *encoder) appendHead(h *head) {
+	// Each of a fleet's sessions reads the head, and must not pay for all the others.
+	var groups []byte
+	if len(h.changes) > groupSize {
+		slices.SortFunc(h.changes, func(a, b change) int { return cmp.Compare(a.ID, b.ID) })
+		for group := range slices.Chunk(h.changes, groupSize) {
+			e.appendChanges(group)
+			s := e.flush(1)
+			e.field = binread.AppendUints(e.field[:0], group[0].ID, group[len(group)-1].ID, uint64(s.size), uint64(s.sum))
+			groups = binread.AppendField(binread.AppendUints(groups, allQueues), e.field)
+		}
+	}
 	e.plain = binread.AppendUints(e.plain, uint64(h.clock), uint64(h.messageBytes), uint64(len(h.blocks)))
 	appendSection := func(s section) {
 		e.plain = binread.AppendUints(e.plain, uint64(s.size), uint64(s.sum), uint64(s.items))
@@ -128,8 +140,14 @@ func (e *encoder) appendHead(h *head) {
 	for _, block := range h.blocks {
 		appendSection(block)
 	}
-	for i := range h.changes {
-		e.field = h.changes[i].append(e.field[:0])
-		e.plain = binread.AppendField(binread.AppendUints(e.plain, h.changes[i].ID), e.field)
+	if e.plain = append(e.plain, groups...); groups == nil {
+		e.appendChanges(h.changes)
+	}
+}
+
+func (e *encoder) appendChanges(changes []change) {
+	for i := range changes {
+		e.field = changes[i].append(e.field[:0])
+		e.plain = binread.AppendField(binread.AppendUints(e.plain, changes[i].ID), e.field)
 	}
 }

@@ -66,8 +66,12 @@ func (k *keeper) lasting(id string, options ...Option) *Peer {
 	return Connect(k.t, k.Address, 5, id, append(options, Expiry(1<<32-1))...)
 }
 
-// keptValues is more retained values than a new subscription is given at once.
-const keptValues = 600
+const (
+	// keptValues is more retained values than a new subscription is given at once.
+	keptValues = 600
+	// fleet is more queues than the head of a commit lists by itself.
+	fleet = 150
+)
 
 func value(n int) string { return fmt.Sprintf("%0800d", n) }
 
@@ -77,6 +81,9 @@ func (k *keeper) write() {
 	Run(k.Process, nil)(t)
 	k.lasting("office").Subscribe("a/#", 2).Subscribe("$share/g/b", 1).Leave()
 	ConnectStomp(t, k.stompAt, "client-id:c").Subscribe("/topic/a.#", "durable-subscription-name:d", "selector:k = 'v'").Leave()
+	for n := range fleet {
+		k.lasting(fmt.Sprint(n)).Subscribe("a/#", 1).Leave()
+	}
 	sender := ConnectStomp(t, k.stompAt).Send("/queue/jobs", "done").Send("/queue/made", "once", "_AMQ_DUPL_ID:1").Send("/topic/a.x", "sealed", "k:v")
 	worker := ConnectStomp(t, k.stompAt).Subscribe("/queue/jobs", "ack:client")
 	worker.Settle("ACK", worker.Take("done")).Leave()
@@ -129,6 +136,9 @@ func (k *keeper) check() {
 		got[string(office.Message().Payload)] = true
 	}
 	Equal(t, "the office's messages", got, map[string]bool{"sealed": true, "shared": true, "a/will": true})
+	for n := range fleet {
+		k.lasting(fmt.Sprint(n)).Take("sealed")
+	}
 	slow := k.lasting("slow")
 	for n := range keptValues {
 		slow.Take(value(n))
