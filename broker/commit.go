@@ -15,7 +15,13 @@ const (
 	// consumer's acknowledgement, waits for a commit to ride on.
 	lazyDelay  = time.Second
 	retryDelay = 500 * time.Millisecond
-	never      = time.Duration(math.MaxInt64)
+	// After a commit that took over slowSync with under smallCommit to write, the next
+	// waits a tenth as long for the publishers that have just been answered.
+	// Otherwise they would split into two halves that each wait for two syncs.
+	smallCommit = 512 << 10
+	slowSync    = 3 * time.Millisecond
+
+	never = time.Duration(math.MaxInt64)
 )
 
 // journal is what has changed since the last commit was gathered.
@@ -32,6 +38,7 @@ type journal struct {
 	unwritten int64             // memory of the receipts that are not done
 	armed     time.Duration     // when the committer will look by itself
 	tried     time.Duration     // when it began its latest try at a commit; never while it waits
+	resting   time.Duration     // until when it waits for company
 	syncTime  time.Duration     // a moving average
 	failure   error
 	stopped   bool
@@ -61,7 +68,7 @@ func (tx *Tx) commitWithin(delay time.Duration) {
 }
 
 func (b *Broker) wakeCommitter(due time.Duration) {
-	if due < b.armed {
+	if due = max(due, b.resting); due < b.armed {
 		b.armed = due
 		b.commitKick.Wake()
 	}
@@ -74,7 +81,7 @@ func (b *Broker) nextDue() time.Duration {
 	for _, r := range b.waiting {
 		due = min(due, r.due)
 	}
-	return due
+	return max(due, b.resting)
 }
 
 // Stalled returns for how long the committer has been in one try at a commit, or
@@ -198,7 +205,10 @@ func (b *Broker) write(f *flight) error {
 	if took > 0 {
 		b.syncTime += (took - b.syncTime) / 8
 	}
-	tx.land(f)
+	company, unwritten := len(f.Messages) > 1 || len(f.Messages) > 0 && len(b.waiting) > 0, b.unwritten
+	if tx.land(f); company && took > slowSync && unwritten < smallCommit {
+		b.resting = tx.elapsed + took/10
+	}
 	tx.End()
 	if recovered {
 		b.log.Info("the store is writing again")
