@@ -17,12 +17,13 @@ import (
 // ballast counts towards the heap's size and is never touched, so it takes no memory.
 var ballast []byte
 
-// tuneCollector has the collector run after a fixed 8 MiB of garbage and half
-// the live heap. By default it would run hundreds of times a second on a small
+// tuneCollector has the collector run after 8 MiB of garbage, or up to 16 where
+// memory is plentiful, and half the live heap.
+// By default it would run hundreds of times a second on a small
 // heap, and let a large one double. It also runs sooner near the process's limit.
 func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
-		ballast = make([]byte, 16<<20)
+		ballast = make([]byte, min(max(weir.MemoryLimit()/32, 16<<20), 32<<20))
 		debug.SetGCPercent(50)
 	}
 	// The limit leaves out the program itself and the store's mapped files.
