@@ -175,9 +175,11 @@ func (l *Loop) collect(bell uintptr) bool {
 			l.notify(d, event.Events)
 		}
 	}
-	l.asleep = l.due.Len() == 0 && n < len(l.events)
+	quiet := l.due.Len() == 0 && n < len(l.events)
+	// The bell may not ring for what came while it was muted, so one more poll comes before sleep.
+	l.asleep = quiet && !l.muted
 	l.waited = l.waited || l.asleep
-	if mute := !l.asleep && (l.muted || l.due.Len() >= busyRound); mute != l.muted {
+	if mute := !quiet && (l.muted || l.due.Len() >= busyRound); mute != l.muted {
 		rings := unix.EpollEvent{Events: unix.EPOLLIN}
 		if l.muted = mute; mute {
 			rings.Events = 0

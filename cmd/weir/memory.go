@@ -18,9 +18,9 @@ import (
 var ballast []byte
 
 // tuneCollector has the collector run after 8 MiB of garbage, or up to 16 where
-// memory is plentiful, and half the live heap.
-// By default it would run hundreds of times a second on a small
-// heap, and let a large one double. It also runs sooner near the process's limit.
+// memory is plentiful, and half the live heap. By default it would run hundreds
+// of times a second on a small heap, and let a large one double. It also runs
+// sooner near the process's limit.
 func tuneCollector() {
 	if os.Getenv("GOGC") == "" {
 		ballast = make([]byte, min(max(weir.MemoryLimit()/32, 16<<20), 32<<20))
