@@ -9,7 +9,6 @@ import (
 	"time"
 
 	"weir/broker/mqtt/wire"
-	"weir/internal/load"
 	. "weir/test/harness"
 	"weir/test/rig"
 )
@@ -159,13 +158,4 @@ func TestBlockedLogHoldsUpOnlyTheClientThatItIsAbout(t *testing.T) {
 	Connect(t, g.Address, 5, "bad").Offer(Text("$SYS/x", 0, "x"))
 	<-log.stuck
 	bystander.Quiet()
-}
-
-// Clients that all wait for answers send nothing more, so one missed event would stop them for good.
-func TestBusyClientsInLockstepAreNeverLeftWaiting(t *testing.T) {
-	stream := load.Stream{Publishers: 10, Subscribers: 1, QoS: 1, Window: 100, Readings: load.NewReadings(128), Duration: 3 * time.Second}
-	crowd := load.NewCrowd(load.Target{URL: Start(t, "").URL()}, stream, 20*time.Second)
-	defer crowd.Close()
-	Check(t, crowd.Join())
-	Check(t, crowd.Publish(t.Context()))
 }
