@@ -60,7 +60,7 @@ type section struct {
 	items             uint32 // records or messages
 }
 
-func (s section) read(chunk, buf []byte) ([]byte, error) {
+func (s section) read(chunk []byte) ([]byte, error) {
 	if uint64(s.offset)+uint64(s.size) > uint64(len(chunk)) {
 		return nil, errDamaged
 	}
@@ -68,7 +68,7 @@ func (s section) read(chunk, buf []byte) ([]byte, error) {
 	if checksum(0, packed) != s.sum {
 		return nil, errDamaged
 	}
-	data, err := s2.Decode(buf[:cap(buf)], packed)
+	data, err := s2.Decode(nil, packed)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", errDamaged, err)
 	}
@@ -159,7 +159,7 @@ func readHead(chunk []byte, salt uint32, queue uint64) (*head, error) {
 	if !ok || f.headSize > f.size {
 		return nil, errDamaged
 	}
-	data, err := section{offset: f.size - f.headSize, size: f.headSize, sum: f.headSum}.read(chunk, nil)
+	data, err := section{offset: f.size - f.headSize, size: f.headSize, sum: f.headSum}.read(chunk)
 	if err != nil {
 		return nil, err
 	}
@@ -175,7 +175,7 @@ func readHead(chunk []byte, salt uint32, queue uint64) (*head, error) {
 		r := binread.Reader{Rest: field}
 		first, last, group := r.Uint(), r.Uint(), section{offset, uint32(r.Uint()), uint32(r.Uint()), 1}
 		if offset += group.size; r.Err == nil && (queue == allQueues || first <= queue && queue <= last) {
-			r.Rest, r.Err = group.read(chunk, nil)
+			r.Rest, r.Err = group.read(chunk)
 			return h.readChanges(&r, queue, func([]byte) error { return errDamaged })
 		}
 		return r.Err
@@ -230,7 +230,7 @@ func (h *head) readRecords(chunk []byte) ([]broker.Record, error) {
 	if h.records.items == 0 {
 		return nil, nil
 	}
-	data, err := h.records.read(chunk, nil)
+	data, err := h.records.read(chunk)
 	if err != nil {
 		return nil, err
 	}

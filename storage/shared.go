@@ -31,7 +31,7 @@ func (s *sharedBlocks) read(id blockID, block section, chunk []byte) ([]byte, er
 			return unsafe.Slice(start, known.size), nil
 		}
 	}
-	data, err := block.read(chunk, nil)
+	data, err := block.read(chunk)
 	if len(data) < large {
 		return data, err
 	}
