@@ -131,7 +131,7 @@ func (b *bench) tables(given []peer) []table {
 	return []table{
 		{title: "Speed", peers: all(), rows: slices.Concat(b.streamRows(), b.fillRows(), b.latencyRows())},
 		{title: "Footprint", peers: all(), rows: b.idleRows()},
-		{title: "Bridges", peers: []peer{b.weir, b.mosquitto}, rows: b.drainRows()},
+		{title: "Bridges", peers: []peer{b.weir, b.mosquitto, artemisPeer(b.installed, "")}, rows: b.drainRows()},
 		{title: "Weir alone", peers: []peer{b.weir}, rows: slices.Concat(b.storeRows(), b.sensorRows())},
 		{title: "STOMP and HTTP", peers: b.stompPeers(), rows: b.stompRows()},
 		{title: "Breadth", optional: true, peers: slices.DeleteFunc(all(), func(p peer) bool { return p.guarded == nil }), rows: b.breadthRows()},

@@ -173,17 +173,22 @@ func installedPeers(dir string) (peers []peer) {
 			peers = append(peers, known(program[0], path)...)
 		}
 	}
-	return append(peers, peer{name: artemisName, java: true, reorders: true, prepare: func(instance, _ string) (*rig.Process, error) {
+	return append(peers, artemisPeer(dir, ""))
+}
+
+// artemisPeer serves MQTT, with more settings.
+func artemisPeer(dir, settings string) peer {
+	return peer{name: artemisName, java: true, reorders: true, prepare: func(instance, _ string) (*rig.Process, error) {
 		address := rig.FreeAddress()
 		acceptor := `<acceptor name="mqtt">tcp://` + address + `?protocols=MQTT;useEpoll=true;tcpSendBufferSize=1048576;tcpReceiveBufferSize=1048576</acceptor>`
 		// With its usual 30 threads it stops for seconds when many clients leave at once.
 		const threads = "<thread-pool-max-size>-1</thread-pool-max-size>"
-		process, err := rig.Artemis{Address: rig.FreeAddress(), Acceptors: acceptor, Settings: threads}.New(dir, instance)
+		process, err := rig.Artemis{Address: rig.FreeAddress(), Acceptors: acceptor, Settings: threads + settings}.New(dir, instance)
 		if err == nil {
 			process.Address = address
 		}
 		return process, err
-	}})
+	}}
 }
 
 func parsePeer(text string) ([]peer, error) {
