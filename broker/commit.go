@@ -20,6 +20,7 @@ const (
 	// Otherwise they would split into two halves that each wait for two syncs.
 	smallCommit = 512 << 10
 	slowSync    = 3 * time.Millisecond
+	longestRest = 20 * time.Millisecond
 
 	never = time.Duration(math.MaxInt64)
 )
@@ -207,7 +208,7 @@ func (b *Broker) write(f *flight) error {
 	}
 	company, unwritten := len(f.Messages) > 1 || len(f.Messages) > 0 && len(b.waiting) > 0, b.unwritten
 	if tx.land(f); company && took > slowSync && unwritten < smallCommit {
-		b.resting = tx.elapsed + took/10
+		b.resting = tx.elapsed + min(took/10, longestRest)
 	}
 	tx.End()
 	if recovered {

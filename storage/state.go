@@ -214,13 +214,13 @@ func (d *stateDB) write(records []broker.Record) error {
 }
 
 // growth returns about how much the live data would grow by records. Looking a
-// key up costs by the number of tables, so where those are many it takes a sample.
+// key up costs by the number of tables, so where both are many it takes a sample.
 func (d *stateDB) growth(records []broker.Record) int64 {
 	d.mu.RLock()
 	defer d.mu.RUnlock()
 	txn := d.db.NewTransaction(false)
 	defer txn.Discard()
-	growth, oneIn := liveSize(records), 1+int64(d.tables/16*4)
+	growth, oneIn := liveSize(records), 1+int64(min(d.tables/16*4, len(records)/128))
 	for _, r := range records {
 		weight := oneIn
 		if len(r.Value) >= valueThreshold {

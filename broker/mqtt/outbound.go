@@ -91,7 +91,7 @@ func (c *conn) Turn() (more, over bool) {
 	g.Out = c.takeReplies(g.Out)
 	if over = c.over; over && c.greeted {
 		g.Out = append(g.Out, c.farewell...)
-	} else if !over && c.Holding == 0 && c.worth.Swap(false) {
+	} else if !over && c.Holding == 0 && (c.worth.Swap(false) || c.starved) { // a commit may have freed an identifier
 		if c.pull(t, len(t.pulled)); t.changed {
 			c.worth.Store(true)
 		}

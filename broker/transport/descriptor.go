@@ -16,7 +16,7 @@ type descriptor struct {
 	fd   int          // -1 once it is closed
 
 	reader atomic.Pointer[polled]
-	// ending is set once it has an end or an error behind its bytes, which no later event will tell of.
+	// ending is set once it has an end, an error or an urgent mark among its bytes, which no later event will tell of.
 	ending atomic.Bool
 	// writable is made when a write first has to wait.
 	writable atomic.Pointer[chan struct{}]

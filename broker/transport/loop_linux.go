@@ -87,7 +87,7 @@ func (l *Loop) adopt(s *socket) {
 	l.mu.Lock()
 	l.watched[int32(d.fd)] = d
 	l.mu.Unlock()
-	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: int32(d.fd)}
+	event := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLPRI | unix.EPOLLET, Fd: int32(d.fd)}
 	if unix.EpollCtl(l.sockets, unix.EPOLL_CTL_ADD, d.fd, &event) != nil {
 		_ = d.close()
 		return

@@ -106,6 +106,28 @@ func TestPacketIdentifiersWrapPastOneThatIsStillHeld(t *testing.T) {
 	Equal(t, "tally", checker.Tally, load.Tally{Distinct: total})
 }
 
+func TestDeliveryResumesOnceAQoS2IdentifierIsForgotten(t *testing.T) {
+	t.Parallel()
+	const total = 52000
+	g := Start(t, "")
+	sub := Connect(t, g.Address, 4, "sub", Persistent).Subscribe("plant/#", 2)
+	Connect(t, g.Address, 4, "alarm").Publish(Text("plant/alarm", 2, "first"))
+	Readings(t, load.Target{URL: g.URL()}, 1, load.MinSize, 0, total)
+	held := sub.Take("first")
+	var checker load.Checker
+	for checker.Distinct < total {
+		if checker.Distinct == 3<<14-2 {
+			sub.Ack(wire.Pubrec, held.ID)
+			sub.Acked(wire.Pubrel, held.ID)
+			sub.Ack(wire.Pubcomp, held.ID)
+		}
+		m := sub.Message()
+		checker.Take(m.Payload)
+		sub.Ack(wire.Puback, m.ID)
+	}
+	Equal(t, "tally", checker.Tally, load.Tally{Distinct: total})
+}
+
 func TestSessionExpires(t *testing.T) {
 	t.Parallel()
 	g := Start(t, "[mqtt]\nmax_session_expiry = \"5s\"")
