@@ -263,7 +263,7 @@ func (c *Crowd) Await(each uint64) error {
 		return nil
 	})
 	if err != nil {
-		return fmt.Errorf("%d of %d deliveries never came: %w", want-min(want, c.Delivered.Load()), want, err)
+		return fmt.Errorf("%d of %d deliveries never came, and %d came after a gap: %w", want-min(want, c.Delivered.Load()), want, c.Tally().Skips, err)
 	}
 	return nil
 }
